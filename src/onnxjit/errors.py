@@ -1,0 +1,49 @@
+"""The exception classes of ONNX Runtime, under the same names."""
+
+
+class Error(Exception):
+    """The base of every error that a model or an input can cause."""
+
+
+class Fail(Error):
+    """The model cannot compute a result from these inputs."""
+
+
+class InvalidArgument(Error):
+    """An input, an index or an option is not what the model expects."""
+
+
+class NoSuchFile(Error):
+    """A model or its external data is missing."""
+
+
+class InvalidProtobuf(Error):
+    """The bytes are not an ONNX model."""
+
+
+class InvalidGraph(Error):
+    """The model breaks the rules of the standard."""
+
+
+class NotImplemented(Error):
+    """The model needs an operator or a feature that onnxjit lacks."""
+
+
+class RuntimeException(Error):
+    """A run failed for a reason outside the model, such as a lack of memory."""
+
+
+class EPFail(Error):
+    """An execution provider failed."""
+
+
+class EngineError(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class NoModel(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class ModelLoaded(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""

@@ -1,0 +1,1 @@
+"""Loading ONNX models, and tracing them into tensors."""

@@ -1,0 +1,54 @@
+"""The table of operators."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+ONNX, ML, MICROSOFT = "", "ai.onnx.ml", "com.microsoft"
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One version of an operator.
+
+    `function` takes the node's inputs by position, None where one is left out, and its
+    attributes as keywords. If it names the keywords `output_count` or `opset`, it gets those
+    too. It returns a value or a sequence of values, of which the node may use only the first.
+    """
+
+    function: Callable[..., Any]
+    since: int
+    on_host: bool
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+
+DEFINITIONS: defaultdict[tuple[str, str], list[Definition]] = defaultdict(list)
+
+
+def operator(
+    name: str, *, since: int = 1, domain: str = ONNX, on_host: bool = False
+) -> Callable[[F], F]:
+    """Define an operator from opset `since` until the next definition."""
+
+    def register(function: F) -> F:
+        versions = DEFINITIONS[domain, name]
+        versions.insert(0, Definition(function, since, on_host))
+        versions.sort(key=lambda definition: -definition.since)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Definition | None:
+    versions = DEFINITIONS.get((domain, name), [])
+    return next((definition for definition in versions if definition.since <= opset), None)

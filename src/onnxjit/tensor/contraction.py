@@ -1,0 +1,128 @@
+"""Sums of products: matrix multiplication and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxjit import dims, errors
+from onnxjit.dims import Size
+from onnxjit.tensor.core import Evaluation, Primitive, Tensor, constant, node
+from onnxjit.tensor.dtypes import F64, Array, is_float
+from onnxjit.tensor.movement import broadcast_shapes, expand, full, reshape, squeeze, unsqueeze
+from onnxjit.tensor.scope import require, require_equal
+
+
+class Contraction(Primitive):
+    """Operands have one dtype; or both are narrow integers, and the result is int32."""
+
+
+@dataclass(frozen=True)
+class MatMul(Contraction):
+    """[..., K] by [K, N], or [*batch, M, K] by [*batch, K, N]."""
+
+    def evaluate(self, at: Evaluation, /, left: Array, right: Array) -> Array:
+        wide = F64 if is_float(at.dtype) else at.dtype
+        return np.asarray(left.astype(wide) @ right.astype(wide)).astype(at.dtype)
+
+
+@dataclass(frozen=True)
+class Conv(Contraction):
+    """[N, *space, C] by [*kernel, C / groups, M]. The third source is the padding's value."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[Size, ...]
+    groups: int
+
+    def sizes(self) -> Sequence[Size]:
+        return self.before
+
+    def evaluate(self, at: Evaluation, /, x: Array, weights: Array, fill: Array) -> Array:
+        wide = F64 if is_float(at.dtype) else at.dtype
+        *kernel, depth, _ = weights.shape
+        space, before = at.shape[1:-1], list(map(at.size, self.before))
+        after = np.multiply(space, self.strides) + np.multiply(kernel, self.dilations)
+        amounts = [(0, 0), *zip(before, after, strict=True), (0, 0)]
+        padded = np.pad(x.astype(wide), amounts, constant_values=fill.astype(wide))
+        total = np.zeros((*at.shape[:-1], self.groups, at.shape[-1] // self.groups), wide)
+        for tap in np.ndindex(*kernel):
+            axes = zip(tap, self.dilations, space, self.strides, strict=True)
+            window = padded[:, *(slice(t * d, t * d + n * s, s) for t, d, n, s in axes)]
+            grouped = window.reshape(*window.shape[:-1], self.groups, depth)
+            matrix = weights[tap].astype(wide).reshape(depth, *total.shape[-2:])
+            total += np.einsum("...gc,cgm->...gm", grouped, matrix, optimize=True)
+        return total.reshape(at.shape).astype(at.dtype)
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """As `numpy.matmul`."""
+    _require_one_dtype(left, right)
+    require(int(left.rank > 0 and right.rank > 0), "cannot multiply a scalar as a matrix")
+    if right.rank == 1:
+        return squeeze(matmul(left, unsqueeze(right, 1)), -1)
+    if left.rank == 1:
+        return squeeze(matmul(unsqueeze(left, 0), right), -2)
+    fits = dims.equal(left.shape[-1], right.shape[-2])
+    require(fits, "cannot multiply ", left.shape, " by ", right.shape)
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    shape = (*batch, left.shape[-2], right.shape[-1])
+    if 0 in (*shape, left.shape[-1]):
+        return full(shape, 0, left.dtype)
+    left = expand(left, (*batch, left.shape[-2], right.shape[-2]))
+    if all(size == 1 for size in right.shape[:-2]):
+        right = reshape(right, right.shape[-2:])
+    else:
+        right = expand(right, (*batch, *right.shape[-2:]))
+    return node(MatMul(), [left, right], shape, left.dtype)
+
+
+def window_count(size: Size, kernel: Size, stride: int, dilation: int) -> Size:
+    """How many windows fit along an axis whose `size` includes its padding."""
+    span = (kernel - 1) * dilation + 1
+    fits = dims.at_most(span - stride, size)
+    require(fits, "a window of ", span, " does not fit in ", size, error=errors.InvalidArgument)
+    return dims.floordiv(size - span, stride) + 1
+
+
+def convolve(
+    x: Tensor,
+    weights: Tensor,
+    *,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    groups: int = 1,
+) -> Tensor:
+    """Channels last: `x` [N, *space, C] and `weights` [*kernel, C / groups, M] give [N, *, M].
+
+    `before` and `after` are the amounts of zero padding along each axis of space.
+    """
+    _require_one_dtype(x, weights)
+    ranks = {x.rank - 2, weights.rank - 2, *map(len, (strides, dilations, before, after))}
+    require(
+        int(len(ranks) == 1), "the input, weights and attributes differ in their number of axes"
+    )
+    require(
+        int(min(groups, *strides, *dilations) > 0), "groups, strides and dilations must be positive"
+    )
+    *kernel, depth, filters = weights.shape
+    require_equal(x.shape[-1], depth * groups, "the channels of the input and of the weights")
+    require(dims.equal(filters % groups, 0), filters, f" filters do not make {groups} groups")
+    for amount in (*before, *after):
+        require(dims.at_most(0, amount), "padding cannot be negative, but is ", amount)
+    padded = map(sum, zip(before, x.shape[1:-1], after, strict=True))
+    shape = (x.shape[0], *map(window_count, padded, kernel, strides, dilations), filters)
+    if 0 in (*shape, *weights.shape):
+        return full(shape, 0, x.dtype)
+    x = expand(x, (*x.shape[:-1], depth * groups))
+    op = Conv(tuple(strides), tuple(dilations), tuple(before), groups)
+    return node(op, [x, weights, constant(0, x.dtype)], shape, x.dtype)
+
+
+def _require_one_dtype(left: Tensor, right: Tensor) -> None:
+    message = f"cannot multiply {left.dtype} by {right.dtype}"
+    require(int(left.dtype == right.dtype), message, error=errors.InvalidGraph)

@@ -1,0 +1,248 @@
+"""Primitives with several results: branches, loops and steps that run in Python.
+
+Each is one tensor without elements, from which `Result` tensors take the results. A result's
+size that differs from run to run is a symbol in the primitive's `defines`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxjit import dims, errors
+from onnxjit.dims import Shape, Size, Symbol
+from onnxjit.tensor.core import Effect, Evaluation, Primitive, Tensor, constant, node, parameter
+from onnxjit.tensor.dtypes import BOOL, I64, Array, DType
+from onnxjit.tensor.measure import sizes_of
+from onnxjit.tensor.movement import reshape
+from onnxjit.tensor.pointwise import uniform_value
+from onnxjit.tensor.scope import Block, fresh_symbol, nested_scope, require
+from onnxjit.tensor.traversal import evaluate
+
+
+class TensorType(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Compound(Effect):
+    types: tuple[TensorType, ...]
+    defines: tuple[Symbol, ...]
+
+    def define_sizes(self, at: Evaluation, results: Sequence[Array]) -> Sequence[Array]:
+        for (shape, _), result in zip(self.types, results, strict=True):
+            for size, value in zip(shape, result.shape, strict=True):
+                if isinstance(size, Symbol) and size in self.defines:
+                    at.values[size] = value
+        return results
+
+
+@dataclass(frozen=True)
+class Result(Primitive):
+    position: int
+
+    def evaluate(self, at: Evaluation, /, results: Sequence[Array]) -> Array:
+        return results[self.position]
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(Compound):
+    """Sources: a condition, then the arguments of both blocks."""
+
+    if_true: Block
+    if_false: Block
+
+    def with_blocks(self, change: Callable[[Block], Block]) -> Branch:
+        return replace(self, if_true=change(self.if_true), if_false=change(self.if_false))
+
+    def evaluate(self, at: Evaluation, /, condition: Array, *arguments: Array) -> Sequence[Array]:
+        block = self.if_true if condition else self.if_false
+        return self.define_sizes(at, evaluate(block, arguments, dict(at.values)))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Compound):
+    """Sources: the most trips, whether to start, the first states, and fixed arguments.
+
+    The body takes the trip's number, the states and the arguments. It returns whether to go on,
+    the next states, and slices. The results are the last states, and the slices stacked.
+    """
+
+    body: Block
+    states: int
+
+    def with_blocks(self, change: Callable[[Block], Block]) -> Loop:
+        return replace(self, body=change(self.body))
+
+    def evaluate(self, at: Evaluation, /, trips: Array, go: Array, *rest: Array) -> Sequence[Array]:
+        states, arguments = rest[: self.states], rest[self.states :]
+        rows: list[list[Array]] = []
+        while go and len(rows) < trips:
+            values = dict(at.values)
+            for (shape, _), state in zip(self.types, states, strict=False):
+                sizes = zip(shape, state.shape, strict=True)
+                values |= {size: value for size, value in sizes if size in self.defines}  # type: ignore[misc]
+            go, *results = evaluate(self.body, [np.array(len(rows)), *states, *arguments], values)
+            states = tuple(results[: self.states])
+            rows.append(results[self.states :])
+        stacks = [np.stack(slices) for slices in zip(*rows, strict=True)] or [
+            np.empty([0 if size in self.defines else at.size(size) for size in shape], dtype)
+            for shape, dtype in self.types[self.states :]
+        ]
+        return self.define_sizes(at, [*states, *stacks])
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall(Compound):
+    """Calls a Python function with NumPy arrays, and keywords that are plain data or arrays."""
+
+    function: Callable[..., Any]
+    keywords: Mapping[str, Any]
+
+    def evaluate(self, at: Evaluation, /, *sources: Array) -> Sequence[Array]:
+        returned = self.function(*sources, **self.keywords)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        arrays = [np.asarray(r, dtype) for r, (_, dtype) in zip(results, self.types, strict=True)]
+        return self.define_sizes(at, arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Entropy(Effect):
+    """A uint64 scalar that is different every time it is computed."""
+
+    def evaluate(self, at: Evaluation, /) -> Array:
+        return np.asarray(np.random.default_rng().integers(2**64, dtype=np.uint64))
+
+
+def entropy() -> Tensor:
+    return node(Entropy(), (), (), np.dtype(np.uint64))
+
+
+def host_call(
+    function: Callable[..., Any],
+    sources: Sequence[Tensor],
+    results: Sequence[tuple[Sequence[Size | None], DType]],
+    **keywords: Any,
+) -> list[Tensor]:
+    """Run `function` in Python. `results` are shapes and dtypes; None is a size that it decides."""
+    types, defines = _with_fresh_symbols(results)
+    return _results(HostCall(types, defines, function, keywords), sources)
+
+
+def branch(
+    condition: Tensor,
+    arguments: Sequence[Tensor],
+    if_true: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+    if_false: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+) -> list[Tensor]:
+    """Run one of two functions of `arguments`. Their results must agree in dtype and rank."""
+    if (known := uniform_value(condition)) is not None:
+        return list((if_true if known else if_false)(arguments))
+    yes, no = (_trace(_types_of(arguments), function) for function in (if_true, if_false))
+    _require_alike(yes.results, no.results, "the branches")
+    private = _defined_in(yes) | _defined_in(no)
+    types, defines = _with_fresh_symbols([
+        (_common_sizes(a.shape, b.shape, private), a.dtype)
+        for a, b in zip(yes.results, no.results, strict=True)
+    ])  # fmt: skip
+    return _results(Branch(types, defines, yes, no), [reshape(condition, ()), *arguments])
+
+
+def loop(
+    trips: Tensor,
+    start: Tensor,
+    states: Sequence[Tensor],
+    arguments: Sequence[Tensor],
+    body: Callable[[Tensor, Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]],
+) -> list[Tensor]:
+    """See `Loop`. `body(trip, states, arguments)` may be traced more than once."""
+
+    def trace_body(parameters: Sequence[Tensor]) -> Sequence[Tensor]:
+        go, *rest = body(
+            parameters[0], parameters[1 : 1 + len(states)], parameters[1 + len(states) :]
+        )
+        return [reshape(go, ()), *rest]
+
+    # A size that the body changes becomes a symbol, which may make it change others.
+    shapes: list[Sequence[Size | None]] = [state.shape for state in states]
+    while True:
+        carried, varying = _with_fresh_symbols(
+            [(s, t.dtype) for s, t in zip(shapes, states, strict=True)]
+        )
+        block = _trace([TensorType((), I64), *carried, *_types_of(arguments)], trace_body)
+        following = block.results[1 : 1 + len(states)]
+        _require_alike(states, following, "the states before and after a trip")
+        widened: list[Sequence[Size | None]] = [
+            _common_sizes(old.shape, new.shape, set(varying))
+            for old, new in zip(carried, following, strict=True)
+        ]
+        if list(map(tuple, widened)) == list(map(tuple, shapes)):
+            break
+        shapes = widened
+    count = None
+    if uniform_value(start) and uniform_value(block.results[0]):
+        count = dims.maximum(sizes_of(trips, "the trip count")[0], 0)
+    private = _defined_in(block) | set(varying)
+    stacks, more = _with_fresh_symbols([
+        ((count, *_common_sizes(piece.shape, piece.shape, private)), piece.dtype)
+        for piece in block.results[1 + len(states) :]
+    ])  # fmt: skip
+    op = Loop((*carried, *stacks), (*varying, *more), block, len(states))
+    return _results(op, [reshape(trips, ()), reshape(start, ()), *states, *arguments])
+
+
+def always() -> Tensor:
+    """The condition of a loop that never stops early."""
+    return constant(True, BOOL)
+
+
+def _trace(
+    types: Sequence[TensorType], function: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+) -> Block:
+    with nested_scope() as scope:
+        parameters = [parameter(f"#{n}", shape, dtype) for n, (shape, dtype) in enumerate(types)]
+        return scope.block(parameters, function(parameters))
+
+
+def _types_of(tensors: Sequence[Tensor]) -> list[TensorType]:
+    return [TensorType(tensor.shape, tensor.dtype) for tensor in tensors]
+
+
+def _require_alike(left: Sequence[Tensor], right: Sequence[Tensor], what: str) -> None:
+    require(int(len(left) == len(right)), f"{what} differ in number", error=errors.InvalidGraph)
+    for a, b in zip(left, right, strict=True):
+        message = (f"{what} differ in type or rank: {a.dtype}", a.shape, f" and {b.dtype}", b.shape)
+        require(int(a.dtype == b.dtype and a.rank == b.rank), *message, error=errors.NotImplemented)
+
+
+def _defined_in(block: Block) -> set[Symbol]:
+    return set(itertools.chain.from_iterable(tensor.op.defines for tensor in block.definers))
+
+
+def _common_sizes(left: Shape, right: Shape, private: set[Symbol]) -> list[Size | None]:
+    pairs = zip(left, right, strict=True)
+    return [a if a == b and private.isdisjoint(dims.symbols_of(a)) else None for a, b in pairs]
+
+
+def _with_fresh_symbols(
+    types: Sequence[tuple[Sequence[Size | None], DType]],
+) -> tuple[tuple[TensorType, ...], tuple[Symbol, ...]]:
+    fresh: list[Symbol] = []
+
+    def sizes(shape: Sequence[Size | None]) -> Iterator[Size]:
+        for size in shape:
+            if size is None:
+                fresh.append(fresh_symbol())
+            yield fresh[-1] if size is None else size
+
+    return tuple(TensorType(tuple(sizes(shape)), dtype) for shape, dtype in types), tuple(fresh)
+
+
+def _results(op: Compound, sources: Sequence[Tensor]) -> list[Tensor]:
+    whole = node(op, sources, (0,), BOOL)
+    return [node(Result(n), [whole], shape, dtype) for n, (shape, dtype) in enumerate(op.types)]

@@ -1,0 +1,177 @@
+"""Functions of single elements, with broadcasting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from onnxjit import dims, errors
+from onnxjit.dims import Dim, Index, Shape, Size
+from onnxjit.tensor import formulas
+from onnxjit.tensor.core import (
+    Evaluation,
+    Operand,
+    Primitive,
+    Tensor,
+    array_of,
+    constant,
+    from_sizes,
+    node,
+)
+from onnxjit.tensor.dtypes import BOOL, I32, OBJECT, Array, DType, is_float
+from onnxjit.tensor.movement import View, broadcast_shapes, expand
+from onnxjit.tensor.scope import assume, require
+
+
+@dataclass(frozen=True)
+class Pointwise(Primitive):
+    """A function from `formulas`, or "cast" or "bitcast". Sources broadcast where they are 1."""
+
+    name: str
+
+    @property
+    def foldable(self) -> bool:  # type: ignore[override]
+        return self.name != "center"  # quantized weights stay small
+
+    def evaluate(self, at: Evaluation, /, *sources: Array) -> Array:
+        if self.name == "bitcast":
+            return sources[0].view(at.dtype)
+        result = sources[0] if self.name == "cast" else formulas.ON_ARRAYS[self.name](*sources)
+        return np.asarray(result).astype(at.dtype, copy=False)
+
+    def evaluate_sizes(self, at: Evaluation, /, *sources: Array) -> Array | None:
+        formula = self._on_sizes(at.dtype)
+        if formula is None:
+            return None
+        result = np.asarray(np.frompyfunc(formula, len(sources), 1)(*sources), OBJECT)
+        return None if any(size is None for size in result.flat) else result
+
+    def _on_sizes(self, dtype: DType) -> Callable[..., Size | None] | None:
+        if dtype == BOOL:
+            if self.name == "cast":
+                return lambda size: 1 - dims.equal(size, 0)
+            return formulas.ON_CONDITIONS.get(self.name) or formulas.ON_SIZES.get(self.name)
+        if dtype.kind != "i" or dtype.itemsize < 4:
+            return None  # sizes do not wrap around
+        return (lambda size: size) if self.name == "cast" else formulas.ON_SIZES.get(self.name)
+
+
+def broadcast_index(index: Index, shape: Shape) -> Index:
+    """Where a pointwise function reads a source of this shape."""
+    entries = index[len(index) - len(shape) :]
+    return tuple(0 if size == 1 else entry for size, entry in zip(shape, entries, strict=True))
+
+
+def apply(name: str, *operands: Operand) -> Tensor:
+    """Apply a function from `formulas`. Numbers and sizes take the dtype of the tensors."""
+    sources = _of_one_dtype(*operands)
+    dtype = sources[0].dtype
+    if name in formulas.FLOAT_FUNCTIONS:
+        require(int(is_float(dtype)), f"expected floats, got {dtype}", error=errors.InvalidGraph)
+    if name in _NEUTRAL and (name in ("mul", "div") or not is_float(dtype)):
+        left, right = sources
+        pairs = [(left, right), (right, left)] if name in ("add", "mul") else [(left, right)]
+        for kept, other in pairs:
+            if uniform_value(other) == _NEUTRAL[name]:
+                return expand(kept, broadcast_shapes(left.shape, right.shape))
+    return _pointwise(name, sources, BOOL if name in formulas.COMPARISONS else dtype)
+
+
+def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    """At least one of the choices must be a tensor."""
+    choices = _of_one_dtype(if_true, if_false)
+    require(int(condition.dtype == BOOL), f"a condition must be boolean, not {condition.dtype}")
+    if (always := uniform_value(condition)) is not None:
+        shape = broadcast_shapes(condition.shape, *(choice.shape for choice in choices))
+        return expand(choices[0 if always else 1], shape)
+    return _pointwise("where", [condition, *choices], choices[0].dtype)
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """Convert numbers as NumPy's `astype` does; a float out of an integer's range is arbitrary."""
+    return x if x.dtype == dtype else _pointwise("cast", [x], np.dtype(dtype))
+
+
+def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    assert x.dtype.itemsize == np.dtype(dtype).itemsize
+    return x if x.dtype == dtype else _pointwise("bitcast", [x], np.dtype(dtype))
+
+
+def center(codes: Tensor, zero_point: Tensor) -> Tensor:
+    """`codes - zero_point` in int32. Contractions see through this to the narrow integers."""
+    return _pointwise("center", _of_one_dtype(codes, zero_point), I32)
+
+
+def maximum(left: Operand, right: Operand) -> Tensor:
+    return _extreme("max", *_of_one_dtype(left, right))
+
+
+def minimum(left: Operand, right: Operand) -> Tensor:
+    return _extreme("min", *_of_one_dtype(left, right))
+
+
+def clip(x: Tensor, least: Operand, most: Operand) -> Tensor:
+    return minimum(maximum(x, least), most)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return ~equal(x, x)
+
+
+def uniform_value(x: Tensor) -> float | None:
+    """The value of every element, if `x` is one number, perhaps repeated."""
+    while isinstance(x.op, View):
+        x = x.sources[0]
+    array = array_of(x)
+    if array is None or array.size != 1 or array.dtype == OBJECT:
+        return None
+    return array.item()  # type: ignore[no-any-return]
+
+
+equal, remainder, power = (partial(apply, name) for name in ("eq", "rem", "pow"))
+sqrt, floor, ceil, rint = (partial(apply, name) for name in ("sqrt", "floor", "ceil", "round"))
+exp, log, tanh, erf = (partial(apply, name) for name in ("exp", "log", "tanh", "erf"))
+sigmoid, sin, cos = (partial(apply, name) for name in ("sigmoid", "sin", "cos"))
+
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
+
+
+def _extreme(name: str, left: Tensor, right: Tensor) -> Tensor:
+    """Against a bound that is not NaN, one comparison both chooses and passes NaN on."""
+    for x, bound in ((left, right), (right, left)):
+        value = uniform_value(bound)
+        if is_float(x.dtype) and value is not None and value == value:
+            return where(x < bound if name == "max" else x > bound, bound, x)
+    return apply(name, left, right)
+
+
+def _of_one_dtype(*operands: Operand) -> list[Tensor]:
+    dtypes = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Tensor)))
+    if len(dtypes) > 1:
+        names = " and ".join(map(str, dtypes))
+        require(0, f"operands must have one type, but are {names}", error=errors.InvalidGraph)
+
+    def as_tensor(x: Operand) -> Tensor:
+        if isinstance(x, Tensor):
+            return x
+        return cast(from_sizes(x), dtypes[0]) if isinstance(x, Dim) else constant(x, dtypes[0])
+
+    return list(map(as_tensor, operands))
+
+
+def _pointwise(name: str, sources: list[Tensor], dtype: DType) -> Tensor:
+    shape = broadcast_shapes(*(source.shape for source in sources))
+
+    def fitted(x: Tensor) -> Tensor:
+        """`x`, expanded along any axis that may turn out to be 1 at run time."""
+        wanted = [
+            1 if n == 1 else m for n, m in zip(x.shape, shape[len(shape) - x.rank :], strict=True)
+        ]
+        fits = all(n == m or assume(dims.equal(n, m)) for n, m in zip(x.shape, wanted, strict=True))
+        return x if fits else expand(x, wanted)
+
+    return node(Pointwise(name), list(map(fitted, sources)), shape, dtype)
