@@ -9,7 +9,6 @@ from collections.abc import Hashable, Mapping
 from typing import ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
-Size: TypeAlias = "int | Dim"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "Mapping[Monomial, int]"
 
@@ -75,6 +74,9 @@ class Dim:
     @property
     def atoms(self) -> set[Atom]:
         return {atom for monomial in self.terms for atom in monomial}
+
+
+Size: TypeAlias = int | Dim
 
 
 class Sum(Dim):

@@ -15,7 +15,7 @@ from onnxjit.dims import Shape, Size, Symbol
 if TYPE_CHECKING:
     from onnxjit.tensor.core import Tensor
 
-MessagePart: TypeAlias = str | Size | Shape
+MessagePart: TypeAlias = "str | Size | Shape"
 
 
 @dataclass(frozen=True)
