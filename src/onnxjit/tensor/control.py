@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ class TensorType(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Compound(Effect):
     types: tuple[TensorType, ...]
-    defines: tuple[Symbol, ...]
+    defines: tuple[Symbol, ...] = field()
 
     def define_sizes(self, at: Evaluation, results: Sequence[Array]) -> Sequence[Array]:
         for (shape, _), result in zip(self.types, results, strict=True):
