@@ -1,0 +1,1 @@
+"""The com.microsoft operators that published and ONNX Runtime-optimized models use."""

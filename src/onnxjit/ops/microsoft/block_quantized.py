@@ -1,0 +1,139 @@
+"""Weights of a few bits each, packed in bytes, with a scale and a zero point per block."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxjit import dims, errors
+from onnxjit import tensor as T
+from onnxjit.dims import Size
+from onnxjit.ops.registry import MICROSOFT, operator
+from onnxjit.tensor import Tensor
+
+
+@operator("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    block_of_row: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,  # the least accuracy allowed: full accuracy always satisfies it
+    weight_prepacked: int = 0,
+) -> Tensor:
+    message = "weights prepacked for a GPU are not supported"
+    T.require(int(not weight_prepacked), message, error=errors.NotImplemented)
+    T.require(int(min(K, N) >= 0 and block_size > 0), "K, N and block_size must be positive")
+    if packed.size == 0:  # a projection that is left out
+        product = T.full((*x.shape[:-1], N), 0, x.dtype)
+        return product if bias is None else product + bias
+    blocks = dims.ceildiv(K, block_size)
+    rows = T.reshape(packed, (N, blocks, dims.ceildiv(block_size * bits, 8)))
+    codes = _unpack(rows, bits, block_size)
+    scales = T.reshape(scales, (N, blocks, 1))
+    if zero_points is None:
+        zero_points = T.constant(1 << (bits - 1), T.U8)
+    elif zero_points.dtype == T.U8:
+        rows = T.reshape(zero_points, (N, dims.ceildiv(blocks * bits, 8)))
+        zero_points = T.unsqueeze(_unpack(rows, bits, blocks), -1)
+    else:
+        zero_points = T.reshape(zero_points, (N, blocks, 1))
+    if block_of_row is not None:
+        codes = T.unsqueeze(_join_blocks(codes, K), -1)
+        T.require(dims.at_most(K, block_of_row.size), f"g_idx must have {K} elements")
+        block_of_row = T.narrow(T.reshape(block_of_row, [block_of_row.size]), 0, 0, K)
+        scales = T.take(scales, block_of_row, 1)
+        zero_points = T.take(zero_points, block_of_row, 1) if zero_points.rank else zero_points
+    weights = _join_blocks(_dequantize(codes, scales, zero_points), K)
+    product = T.matmul(x, T.permute(weights, (1, 0)))
+    return product if bias is None else product + bias
+
+
+@operator("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(
+    codes: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Tensor:
+    """An index that is out of range gives zeros."""
+    gather_axis = T.normal_axis(gather_axis, codes.rank)
+    quantize_axis = T.normal_axis(quantize_axis, codes.rank)
+    T.require(int(block_size >= 0), "block_size cannot be negative")
+    T.require(int(scales.rank == codes.rank), "the data and the scales must have one rank")
+    is_packed, length = codes.dtype == T.U8, codes.shape[gather_axis]
+    message = "packed data can be gathered only along its first axis"
+    T.require(int(not is_packed or bits == 8 or gather_axis == 0 < codes.rank - 1), message)
+    indices = T.cast(indices, T.I64)
+    inside = (indices >= -length) & (indices < length)
+    indices = T.where(inside, indices, 0)
+    shape = list(codes.shape)
+    if is_packed:
+        _require_bits(bits)
+        shape[-1] *= 8 // bits
+
+    def spread(per_block: Tensor) -> Tensor:
+        """One value for each code."""
+        size = block_size or dims.maximum(shape[quantize_axis], 1)
+        blocks = [dims.ceildiv(n, size) if a == quantize_axis else n for a, n in enumerate(shape)]
+        return T.remap(
+            T.expand(per_block, blocks),
+            shape,
+            lambda index: [i // size if a == quantize_axis else i for a, i in enumerate(index)],
+        )
+
+    # Rows are picked before they are unpacked, so the table stays small in memory.
+    picked = T.take(codes, indices, gather_axis)
+    if is_packed:
+        picked = _unpack(picked, bits, shape[-1]) if bits < 8 else picked
+    if zero_points is not None:
+        zero_points = _unpack(zero_points, bits, scales.shape[-1]) if is_packed else zero_points
+        zero_points = T.take(spread(zero_points), indices, gather_axis)
+    else:
+        zero_points = T.constant(1 << (bits - 1) if is_packed else 0, codes.dtype)
+    values = _dequantize(picked, T.take(spread(scales), indices, gather_axis), zero_points)
+    trailing = [1] * (codes.rank - 1 - gather_axis)
+    return T.where(T.reshape(inside, (*inside.shape, *trailing)), values, 0)
+
+
+def _dequantize(codes: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
+    if T.is_float(zero_points.dtype):
+        return (T.cast(codes, scales.dtype) - T.cast(zero_points, scales.dtype)) * scales
+    return T.cast(T.center(codes, zero_points), scales.dtype) * scales
+
+
+def _unpack(packed: Tensor, bits: int, count: Size) -> Tensor:
+    """The first `count` codes in the bytes along the last axis, low bits first."""
+    _require_bits(bits)
+    T.require(int(packed.dtype == T.U8), f"packed codes must be uint8, not {packed.dtype}")
+    shape = (*packed.shape[:-1], packed.shape[-1] * (8 // bits))
+    T.require(dims.at_most(count, shape[-1]), packed.shape, " bytes hold too few codes")
+    shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), (1 << bits) - 1
+    if bits == 8:
+        codes = packed
+    elif (array := T.array_of(packed)) is not None:
+        codes = T.constant(np.stack([(array >> shift) & mask for shift in shifts], -1))
+    else:
+        codes = (T.unsqueeze(packed, -1) >> T.constant(shifts)) & mask
+    return T.narrow(T.reshape(codes, shape), -1, 0, count)
+
+
+def _join_blocks(blocks: Tensor, length: int) -> Tensor:
+    """[N, blocks, block size] as [N, `length`]: the last block may be partly unused."""
+    rows = T.reshape(blocks, (blocks.shape[0], blocks.shape[1] * blocks.shape[2]))
+    return T.narrow(rows, 1, 0, length)
+
+
+def _require_bits(bits: int) -> None:
+    T.require(int(bits in (2, 4, 8)), f"bits must be 2, 4 or 8, not {bits}")
