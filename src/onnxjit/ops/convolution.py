@@ -1,0 +1,54 @@
+"""Convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnxjit import tensor as T
+from onnxjit.ops.registry import operator
+from onnxjit.ops.windows import check_attribute, check_rank, slides_over, space_of
+from onnxjit.tensor import Tensor
+
+
+@operator("Conv")
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    **window: Any,
+) -> Tensor:
+    """`x` [N, C, *space] by `weights` [M, C / group, *kernel]; see `slides_over` for `window`."""
+    slides = slides_over(space_of(x), kernel_of(weights, kernel_shape), **window)
+    result = T.convolve(
+        T.move_axis(x, 1, -1),
+        T.permute(weights, [*range(2, weights.rank), 1, 0]),
+        strides=[slide.stride for slide in slides],
+        dilations=[slide.dilation for slide in slides],
+        before=[slide.before for slide in slides],
+        after=[slide.after for slide in slides],
+        groups=group,
+    )
+    return T.move_axis(with_bias(result, bias), -1, 1)
+
+
+def kernel_of(weights: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[Any]:
+    """The kernel's sizes, which the weights and the attribute must agree on."""
+    kernel = space_of(weights)
+    if kernel_shape:
+        check_attribute(len(kernel_shape) == len(kernel), "kernel_shape does not fit the weights")
+        for declared, actual in zip(kernel_shape, kernel, strict=True):
+            T.require_equal(declared, actual, "kernel_shape and the sizes of the weights")
+    return kernel_shape or kernel
+
+
+def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    """Add one number to each channel, channels being last."""
+    if bias is None:
+        return x
+    check_rank(bias, "the bias", 1)
+    T.require_equal(bias.size, x.shape[-1], "the numbers of biases and of filters")
+    return x + bias

@@ -1,0 +1,116 @@
+"""The geometry of a window that slides over the space of a [N, C, *space] tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onnxjit import dims, errors
+from onnxjit import tensor as T
+from onnxjit.dims import Index, Size
+from onnxjit.tensor import Tensor
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis."""
+
+    size: Size
+    kernel: Size
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+    ceil_mode: bool = False
+
+    @property
+    def span(self) -> Size:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def stops(self) -> Size:
+        """How many places the window takes."""
+        reach = self.before + self.size + self.after
+        if self.ceil_mode:
+            # The last window may overhang the padding, but may not start beyond the input.
+            reach += dims.minimum(self.stride - 1, self.span - 1 - self.after)
+        return T.window_count(reach, self.kernel, self.stride, self.dilation)
+
+    @property
+    def overhang(self) -> Size:
+        """Enough padding after the input for every window."""
+        needed = (self.stops - 1) * self.stride + self.span - self.before - self.size
+        if isinstance(needed, int):
+            return max(needed, 0)
+        return self.after + (self.stride - 1) * self.ceil_mode
+
+
+def check_attribute(valid: bool, message: str) -> None:
+    T.require(int(valid), message, error=errors.InvalidGraph)
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    listed = ", ".join(map(repr, choices))
+    check_attribute(value in choices, f"{name} must be one of {listed}, not {value!r}")
+
+
+def check_rank(x: Tensor, what: str, *ranks: int) -> None:
+    expected = f"{what} must have {' or '.join(map(str, ranks))} axes, but has shape "
+    T.require(int(x.rank in ranks), expected, x.shape, error=errors.InvalidArgument)
+
+
+def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
+    """An attribute with `count` entries, each of which is `least` by default and at least."""
+    values = values or [least] * count
+    check_attribute(len(values) == count, f"{name} must have {count} entries, not {len(values)}")
+    check_attribute(min(values) >= least, f"{name} cannot be less than {least}: {list(values)}")
+    return values
+
+
+def space_of(x: Tensor) -> dims.Shape:
+    message = "expected axes of batch, channels and space, but the shape is "
+    T.require(int(x.rank > 2), message, x.shape, error=errors.InvalidArgument)
+    return x.shape[2:]
+
+
+def slides_over(
+    space: Sequence[Size],
+    kernel: Sequence[Size],
+    *,
+    auto_pad: str = "NOTSET",
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    ceil_mode: int = 0,
+) -> list[Slide]:
+    """Read the attributes that convolutions and pools share."""
+    rank = len(space)
+    check_choice("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    check_attribute(len(kernel) == rank > 0, f"the kernel has {len(kernel)} axes, not {rank}")
+    for size in kernel:
+        T.require(dims.at_most(1, size), "the kernel ", tuple(kernel), " is empty")
+    pads = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
+    steps = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
+    slides = list(map(Slide, space, kernel, *steps, pads[:rank], pads[rank:]))
+    if auto_pad.startswith("SAME"):
+        return [_padded_to_same_size(slide, auto_pad) for slide in slides]
+    return [slide._replace(ceil_mode=bool(ceil_mode) and auto_pad != "VALID") for slide in slides]
+
+
+def windows(x: Tensor, slides: Sequence[Slide], fill: float) -> Tensor:
+    """The view [N, C, *stops, *kernel] of `x` padded with `fill`."""
+    before, after = [s.before for s in slides], [s.overhang for s in slides]
+    padded = T.pad(x, [0, 0, *before], [0, 0, *after], T.constant(fill, x.dtype))
+
+    def reads(index: Index) -> Index:
+        places = zip(slides, index[2 : x.rank], index[x.rank :], strict=True)
+        return (*index[:2], *(stop * s.stride + tap * s.dilation for s, stop, tap in places))
+
+    shape = (*x.shape[:2], *(s.stops for s in slides), *(s.kernel for s in slides))
+    return T.remap(padded, shape, reads)
+
+
+def _padded_to_same_size(slide: Slide, auto_pad: str) -> Slide:
+    total = dims.maximum(slide.span - 1 - (slide.size - 1) % slide.stride, 0)
+    before = (total + int(auto_pad == "SAME_LOWER")) // 2
+    # No window reads the surplus after the input, which keeps the number of stops simple.
+    return slide._replace(before=before, after=slide.span - 1 - before)
