@@ -1,0 +1,1 @@
+"""Steps that run in Python, over NumPy arrays."""
