@@ -1,26 +1,35 @@
 """Ways to run a model, for tests to compare."""
 
-import numpy as np
-import onnx_ir as ir
+from onnxjit import errors
+from onnxjit.dims import Symbol
+from onnxjit.graph.load import load
+from onnxjit.graph.specialize import specialized
+from onnxjit.runtime import feeds
+from onnxjit.tensor import traversal
 
-from onnxjit import dims
-from onnxjit import tensor as T
-from onnxjit.graph.trace import trace_model
-from onnxjit.tensor.traversal import evaluate
 
-
-def run(model, feed):
+def evaluate(model, feed, *, speculate=True):
     """Trace a ModelProto and run its primitives' NumPy evaluators."""
-    model, values, shapes = ir.from_proto(model), {}, {}
-    for value in model.graph.inputs:
-        if value.name in feed:
-            actual = np.shape(feed[value.name])
-            declared = value.shape or actual
-            shapes[value.name] = tuple(
-                n if isinstance(n, int) else dims.symbol(n.value or f"{value.name}.{axis}")
-                for axis, n in enumerate(declared)
-            )
-            values |= {s: n for s, n in zip(shapes[value.name], actual, strict=True) if s != n}
-    with T.tracing(speculate=True):
-        block = trace_model(model, shapes)
-    return evaluate(block, [np.asarray(feed[p.op.name]) for p in block.parameters], values)
+    loaded = load(model.SerializeToString())
+    checked = feeds.check_feed(loaded.signature, feed)
+    with specialized(loaded, checked, speculate=speculate) as traced:
+        arguments = feeds.arguments(checked, traced.variant)
+    arrays = [arguments[parameter.op.name] for parameter in traced.block.parameters]
+    sizes = {
+        (size, actual)
+        for parameter, array in zip(traced.block.parameters, arrays, strict=True)
+        for size, actual in zip(parameter.shape, array.shape, strict=True)
+        if isinstance(size, Symbol)
+    }
+    if len(dict(sizes)) == len(sizes):
+        try:
+            results = traversal.evaluate(traced.block, arrays, dict(sizes))
+            return feeds.gather_outputs(results, traced.forms)
+        except errors.Fail:
+            if not speculate:
+                raise
+    # A guard may have failed. If it was a real check, the general variant fails it too.
+    return evaluate(model, feed, speculate=False)
+
+
+run = evaluate

@@ -13,6 +13,10 @@ class InvalidArgument(Error):
     """An input, an index or an option is not what the model expects."""
 
 
+class MissingInput(InvalidArgument, ValueError):
+    """The feed lacks an input. ONNX Runtime raises a plain `ValueError` for this."""
+
+
 class NoSuchFile(Error):
     """A model or its external data is missing."""
 

@@ -2,41 +2,171 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
 
-from onnxjit import dims, errors
+from onnxjit import errors
 from onnxjit import tensor as T
+from onnxjit.graph import standard, validate
+from onnxjit.graph.order import Scheduler, describe
+from onnxjit.graph.validate import refuse
+from onnxjit.graph.weights import to_array
 from onnxjit.ops import registry
+from onnxjit.ops.values import Subgraph, Value
 from onnxjit.tensor.scope import current_scope
 
-
-def trace_model(model: ir.Model, shapes: Mapping[str, dims.Shape]) -> T.Block:
-    """Trace the main graph in the current scope, for inputs of the given shapes."""
-    inputs = [value for value in model.graph.inputs if value.name in shapes]
-    values = {v: T.parameter(v.name, shapes[v.name], v.dtype.numpy()) for v in inputs}
-    parameters = list(values.values())
-    for initializer in model.graph.initializers.values():
-        values.setdefault(initializer, T.constant(initializer.const_value.numpy()))
-    for node in model.graph:
-        _trace_node(node, values, model.opset_imports)
-    return current_scope().block(parameters, [values[output] for output in model.graph.outputs])
+_DEEPEST_CALL = 64
 
 
-def _trace_node(node: ir.Node, values: dict[ir.Value, Any], opsets: Mapping[str, int]) -> None:
-    current_scope().origin = f"{node.op_type} node {node.name or node.outputs[0].name!r}"
-    definition = registry.find(node.domain, node.op_type, opsets[node.domain])
-    if definition is None:
-        raise errors.NotImplemented(f"{current_scope().origin} is not supported")
-    inputs = [None if value is None else values[value] for value in node.inputs]
-    keywords = {name: _attribute(attribute) for name, attribute in node.attributes.items()}
-    context = {"output_count": len(node.outputs), "opset": opsets[node.domain]}
-    keywords |= {k: v for k, v in context.items() if k in definition.signature.parameters}
-    results = definition.function(*inputs, **keywords)
-    values.update(zip(node.outputs, results if isinstance(results, list | tuple) else [results]))
+@dataclass(frozen=True)
+class _Frame:
+    """The model, or the function, whose nodes are being traced."""
+
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, ir.Attr] = field(default_factory=dict)
+    caller: str = ""
+    is_standard: bool = False
+    """Users never wrote the nodes of a standard function, so messages name only its caller."""
+    depth: int = 0
+
+    def origin(self, node: ir.Node) -> str:
+        if self.is_standard:
+            return self.caller
+        return f"{describe(node)} in {self.caller}" if self.caller else describe(node)
+
+    def attributes_of(self, node: ir.Node) -> dict[str, ir.Attr]:
+        """With references to the function's own attributes resolved."""
+        resolved = {}
+        for name, attribute in node.attributes.items():
+            if attribute.ref_attr_name is None:
+                resolved[name] = attribute
+            elif (given := self.attributes.get(attribute.ref_attr_name)) is not None:
+                resolved[name] = ir.Attr(name, given.type, given.value)
+        return resolved
 
 
-def _attribute(attribute: ir.Attr) -> Any:
-    return attribute.value.numpy() if attribute.type == ir.AttributeType.TENSOR else attribute.value
+class Tracer:
+    """Traces one model, any number of times."""
+
+    def __init__(self, model: ir.Model) -> None:
+        validate.require_support(model)
+        self._model = model
+        self._schedule = Scheduler()
+
+    def trace(self, inputs: Mapping[ir.Value, Value]) -> dict[ir.Value, Value]:
+        """Every value of the main graph, traced in the current scope."""
+        values = dict(inputs)
+        opsets = validate.read_opsets(self._model.opset_imports, registry.NEWEST_OPSETS)
+        self._graph(self._model.graph, values, _Frame(opsets))
+        return values
+
+    def _graph(self, graph: ir.Graph, values: dict[ir.Value, Value], frame: _Frame) -> list[Value]:
+        scope = current_scope()
+        outer_origin = scope.origin
+        for value in graph.initializers.values():
+            if value not in values and value.const_value is not None:
+                values[value] = T.constant(to_array(value.const_value))
+        for node in self._schedule(graph).nodes:
+            scope.origin = frame.origin(node)
+            try:
+                self._node(node, values, frame)
+            except (errors.Error, T.NotStatic):
+                raise
+            except Exception as failure:
+                problem = f"its inputs or attributes are invalid ({failure!r})"
+                raise errors.InvalidGraph(f"{frame.origin(node)}: {problem}") from failure
+        scope.origin = outer_origin or "the model"
+        outputs = [_look_up(output, values) for output in graph.outputs]
+        scope.origin = outer_origin
+        return outputs
+
+    def _node(self, node: ir.Node, values: dict[ir.Value, Value], frame: _Frame) -> None:
+        given = list(node.inputs)
+        while given and given[-1] is None:
+            given.pop()
+        inputs = [None if value is None else _look_up(value, values) for value in given]
+        attributes = frame.attributes_of(node)
+        opset = frame.opsets.get(node.domain, 1)
+        schema = standard.find_schema(node.domain, node.op_type, opset)
+        if schema is not None and not frame.is_standard:
+            validate.standard_contract(schema).check(node, inputs, attributes)
+
+        if definition := registry.find(node.domain, node.op_type, opset):
+            if schema is None:
+                validate.inferred_contract(definition).check(node, inputs, attributes)
+            keywords = {k: self._attribute(a, values, frame) for k, a in attributes.items()}
+            context = zip(validate.CONTEXT_KEYWORDS, (len(node.outputs), opset), strict=True)
+            keywords.update(item for item in context if item[0] in definition.signature.parameters)
+            returned = definition.function(*inputs, **keywords)
+            results = returned if isinstance(returned, list | tuple) else [returned]
+        elif function := self._model.functions.get(node.op_identifier()):
+            results = self._call(function, inputs, attributes, frame, is_standard=False)
+        elif (
+            schema is not None
+            and standard.has_body(schema)
+            and (function := standard.function_body(schema, opset, node, attributes, inputs))
+        ):
+            results = self._call(function, inputs, attributes, frame, is_standard=True)
+        else:
+            problem = f"onnxjit does not support {node.op_type} (opset {opset}) as it is used here"
+            raise errors.NotImplemented(f"{frame.origin(node)}: {problem}")
+        values.update(zip(node.outputs, results, strict=False))
+
+    def _call(
+        self,
+        function: ir.Function,
+        inputs: Sequence[Value],
+        attributes: Mapping[str, ir.Attr],
+        frame: _Frame,
+        *,
+        is_standard: bool,
+    ) -> list[Value]:
+        if frame.depth >= _DEEPEST_CALL:
+            raise errors.InvalidGraph(f"the function {function.name} calls itself without end")
+        if len(inputs) > len(function.inputs):
+            refuse(f"expected at most {len(function.inputs)} inputs, got {len(inputs)}")
+        defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
+        inner = replace(
+            frame,
+            opsets=validate.read_opsets(function.opset_imports, frame.opsets),
+            attributes={**defaults, **attributes},
+            caller=current_scope().origin,
+            is_standard=is_standard,
+            depth=frame.depth + 1,
+        )
+        values: dict[ir.Value, Value] = dict.fromkeys(function.inputs)
+        values.update(zip(function.inputs, inputs, strict=False))
+        return self._graph(function.graph, values, inner)
+
+    def _attribute(self, attribute: ir.Attr, values: dict[ir.Value, Value], frame: _Frame) -> Any:
+        match attribute.type:
+            case ir.AttributeType.TENSOR:
+                return to_array(attribute.value)
+            case ir.AttributeType.TENSORS:
+                return [to_array(tensor) for tensor in attribute.value]
+            case ir.AttributeType.GRAPH:
+                return self._subgraph(attribute.value, values, frame)
+        return attribute.value
+
+    def _subgraph(self, graph: ir.Graph, values: dict[ir.Value, Value], frame: _Frame) -> Subgraph:
+        outer = self._schedule(graph).captured
+        formal = [value for value in graph.inputs if not value.is_initializer()]
+
+        def trace(inputs: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
+            if len(inputs) != len(formal):
+                refuse(f"its subgraph must take {len(inputs)} inputs, but takes {len(formal)}")
+            known = dict(zip((*formal, *outer), (*inputs, *captured), strict=True))
+            return self._graph(graph, known, frame)
+
+        return Subgraph(trace, tuple(_look_up(v, values) for v in outer), len(graph.outputs))
+
+
+def _look_up(value: ir.Value, values: Mapping[ir.Value, Value]) -> Value:
+    if value in values:
+        return values[value]
+    if (producer := value.producer()) is not None:
+        refuse(f"it needs {value.name!r}, an output that {describe(producer)} does not have")
+    refuse(f"it needs {value.name!r}, which is no input, no initializer and no node's output")

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 ONNX, ML, MICROSOFT = "", "ai.onnx.ml", "com.microsoft"
+NEWEST_OPSETS = {ONNX: 29, ML: 5, MICROSOFT: 1}
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -21,6 +22,7 @@ class Definition:
     `function` takes the node's inputs by position, None where one is left out, and its
     attributes as keywords. If it names the keywords `output_count` or `opset`, it gets those
     too. It returns a value or a sequence of values, of which the node may use only the first.
+    `values` describes the inputs and attributes that are not tensors or plain data.
     """
 
     function: Callable[..., Any]

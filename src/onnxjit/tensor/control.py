@@ -15,13 +15,22 @@ import numpy as np
 
 from onnxjit import dims, errors
 from onnxjit.dims import Shape, Size, Symbol
-from onnxjit.tensor.core import Effect, Evaluation, Primitive, Tensor, constant, node, parameter
+from onnxjit.tensor.core import (
+    Effect,
+    Evaluation,
+    Parameter,
+    Primitive,
+    Tensor,
+    constant,
+    node,
+    parameter,
+)
 from onnxjit.tensor.dtypes import BOOL, I64, Array, DType
-from onnxjit.tensor.measure import sizes_of
+from onnxjit.tensor.measure import NotStatic, sizes_of
 from onnxjit.tensor.movement import reshape
 from onnxjit.tensor.pointwise import uniform_value
-from onnxjit.tensor.scope import Block, fresh_symbol, nested_scope, require
-from onnxjit.tensor.traversal import evaluate
+from onnxjit.tensor.scope import Block, current_scope, fresh_symbol, nested_scope, require
+from onnxjit.tensor.traversal import evaluate, walk
 
 
 class TensorType(NamedTuple):
@@ -199,6 +208,18 @@ def loop(
 def always() -> Tensor:
     """The condition of a loop that never stops early."""
     return constant(True, BOOL)
+
+
+def blame_sources(obstacle: NotStatic, tensors: Sequence[Tensor] = ()) -> None:
+    """Blame what `tensors` are made from too, and what defines the blamed symbols here."""
+    definers = current_scope().definers
+    for roots in (tensors, *([definer] for definer in reversed(definers))):
+        if roots is tensors or not obstacle.sizes.isdisjoint(roots[0].op.defines):
+            ancestors = walk(roots)
+            obstacle.values |= {t.op.name for t in ancestors if isinstance(t.op, Parameter)}
+            obstacle.sizes |= dims.symbols_of(
+                *(size for t in ancestors for size in (*t.shape, *t.op.sizes()))
+            )
 
 
 def _trace(

@@ -1,0 +1,138 @@
+"""Tracing a model for one variant, and finding the variant for which that is possible."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from onnxjit import dims, errors
+from onnxjit import tensor as T
+from onnxjit.dims import Shape, Size
+from onnxjit.graph.load import Model
+from onnxjit.graph.trace import Tracer
+from onnxjit.ops.values import Boxed, Content, TensorList, Value
+from onnxjit.runtime.feeds import OutputForm
+from onnxjit.runtime.signature import NodeArg
+from onnxjit.runtime.variant import Feed, Variant, first_variant
+from onnxjit.tensor.control import blame_sources
+from onnxjit.tensor.scope import current_scope
+
+_MOST_PINNED_ELEMENTS = 256
+_TYPICAL_BATCH = 4
+_UNNAMED = (None, "?", "-1")
+
+
+class NeedsFeed(Exception):
+    """The model cannot be traced before its inputs are known."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    variant: Variant
+    block: T.Block
+    """Each parameter has the name of an input."""
+    forms: tuple[OutputForm, ...]
+    values: Mapping[ir.Value, Value]
+    """Every value of the main graph."""
+
+
+@contextmanager
+def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator[Traced]:
+    """Trace with as little of `feed` pinned as possible, and stay in the scope of that trace."""
+    tracer = Tracer(model.ir)
+    variant = first_variant(model.signature, feed, speculate=speculate)
+    if variant is None:
+        raise NeedsFeed
+    while True:
+        with T.tracing(speculate=speculate):
+            inputs = _inputs(model, variant)
+            try:
+                traced = _trace(model, tracer, variant, inputs)
+            except T.NotStatic as obstacle:
+                blame_sources(obstacle)
+                variant = _pin(variant, obstacle, inputs, feed)
+            else:
+                yield traced
+                return
+
+
+def _trace(model: Model, tracer: Tracer, variant: Variant, inputs: Mapping[str, Value]) -> Traced:
+    graph = model.ir.graph
+    values = tracer.trace({v: inputs[v.name] for v in graph.inputs if v.name in inputs})
+    fed = [value for name, value in inputs.items() if name not in variant.values]
+    parameters = [tensor for value in fed for tensor in _flatten(value)[1]]
+    outputs = [_flatten(values[output]) for output in graph.outputs]
+    block = current_scope().block(parameters, [t for _, tensors in outputs for t in tensors])
+    return Traced(variant, block, tuple(form for form, _ in outputs), values)
+
+
+def _flatten(value: Value) -> tuple[OutputForm, tuple[T.Tensor, ...]]:
+    match value:
+        case None:
+            return "absent", ()
+        case Boxed():
+            return "box", (value.box,)
+        case TensorList():
+            return len(value.items), value.items
+    return "tensor", (value,)
+
+
+def _inputs(model: Model, variant: Variant) -> dict[str, Value]:
+    inputs: dict[str, Value] = dict.fromkeys(arg.name for arg in model.signature.inputs)
+    named: dict[str, Size] = {}
+    for name, arg in model.signature.feedable.items():
+        if name in variant.values:
+            inputs[name] = T.constant(variant.values[name])
+        elif name in variant.given and arg.kind == "tensor":
+            inputs[name] = T.parameter(name, _shape(arg, variant, named), arg.dtype)
+        elif name in variant.given:
+            outlines = frozenset((None,) * rank for rank in variant.element_ranks.get(name, ()))
+            content = Content(arg.kind, arg.dtype, outlines)
+            inputs[name] = Boxed(T.parameter(name, (), T.OBJECT), content)
+    return inputs
+
+
+def _shape(arg: NodeArg, variant: Variant, named: dict[str, Size]) -> Shape:
+    declared = arg.declared_shape or variant.shapes[arg.name]
+    pinned = variant.shapes.get(arg.name, (None,) * len(declared))
+
+    def size(axis: int, hint: int | str | None) -> Size:
+        if isinstance(hint, int):
+            return hint
+        name = f"{arg.name}.shape[{axis}]"
+        own = dims.symbol(name) if axis else dims.symbol(name, guess=_TYPICAL_BATCH)
+        shares = variant.speculate and hint not in _UNNAMED
+        return named.setdefault(str(hint), own) if shares else own
+
+    hints = (hint if pin is None else pin for hint, pin in zip(declared, pinned, strict=True))
+    return tuple(size(axis, hint) for axis, hint in enumerate(hints))
+
+
+def _pin(
+    variant: Variant, obstacle: T.NotStatic, inputs: Mapping[str, Value], feed: Feed | None
+) -> Variant:
+    """A variant in which what `obstacle` blames is fixed as `feed` has it."""
+    tensors = {name: x for name, x in inputs.items() if isinstance(x, T.Tensor)}
+    by_value = [name for name in tensors if name in obstacle.values]
+    by_shape = [name for name, x in tensors.items() if not obstacle.sizes.isdisjoint(x.shape)]
+    if not by_value and not by_shape:
+        raise errors.NotImplemented(f"{obstacle}, but it is computed while the model runs")
+    if feed is None:
+        raise NeedsFeed
+    for name in by_value:
+        if feed[name].size > _MOST_PINNED_ELEMENTS:
+            raise errors.NotImplemented(f"{obstacle}, but it depends on the data in {name!r}")
+    shapes = {
+        name: tuple(
+            actual if isinstance(size, int) or size in obstacle.sizes else None
+            for size, actual in zip(tensors[name].shape, feed[name].shape, strict=True)
+        )
+        for name in by_shape
+    }
+    values = {name: feed[name].copy() for name in by_value}
+    return replace(
+        variant, shapes={**variant.shapes, **shapes}, values={**variant.values, **values}
+    )

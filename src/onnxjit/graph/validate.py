@@ -1,0 +1,155 @@
+"""Checks that turn a malformed or unsupported model into one clear error."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from onnxjit import errors
+from onnxjit import tensor as T
+from onnxjit.graph.standard import find_schema, has_body
+from onnxjit.ops import registry
+from onnxjit.ops.values import Boxed, TensorList, Value
+from onnxjit.tensor.scope import current_scope
+
+_ANY_NUMBER = 2**31 - 1
+CONTEXT_KEYWORDS = ("output_count", "opset")
+
+
+def read_opsets(imports: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
+    """The version of each domain. One that is not imported has the version of `outer`."""
+    opsets = {domain.removeprefix("ai.onnx") and domain: n for domain, n in imports.items()}
+    return {**outer, **opsets}
+
+
+def require_support(model: ir.Model) -> None:
+    opsets = read_opsets(model.opset_imports, registry.NEWEST_OPSETS)
+    lacking = sorted(set(_unsupported(model, model.graph, opsets, set())))
+    if lacking:
+        raise errors.NotImplemented(
+            f"the model uses operators that onnxjit does not support: {', '.join(lacking)}."
+            " You can define them with onnxjit.custom_operator."
+        )
+
+
+def _unsupported(
+    model: ir.Model, graph: ir.Graph, opsets: Mapping[str, int], seen: set[ir.OperatorIdentifier]
+) -> Iterator[str]:
+    for key in {node.op_identifier() for node in graph.all_nodes()}:
+        domain, name, _ = key
+        opset = opsets.get(domain, 1)
+        if opset > (newest := registry.NEWEST_OPSETS.get(domain, opset)):
+            raise errors.Fail(
+                f"the model uses opset {opset} of {domain or 'ai.onnx'}, but onnxjit knows only"
+                f" opsets up to {newest}: upgrade onnxjit, or export the model for an older opset"
+            )
+        if registry.find(domain, name, opset) or key in seen:
+            continue
+        if function := model.functions.get(key):
+            seen.add(key)
+            inner = read_opsets(function.opset_imports, opsets)
+            yield from _unsupported(model, function.graph, inner, seen)
+        elif not has_body(find_schema(domain, name, opset)):
+            yield f"{domain or 'ai.onnx'}.{name} (opset {opset})"
+
+
+@dataclass(frozen=True)
+class Contract:
+    """What a node must bring to an operator."""
+
+    least_inputs: int
+    most_inputs: int
+    required_inputs: Mapping[int, str]
+    input_types: Sequence[str]
+    """Each input's possible types, joined; empty if they are unknown."""
+    attributes: Mapping[str, int | None] | None
+    """The type of each, if that is known. None allows any attribute."""
+    required_attributes: frozenset[str]
+
+    def check(
+        self, node: ir.Node, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]
+    ) -> None:
+        if len(inputs) < self.least_inputs:
+            refuse(f"expected at least {self.least_inputs} inputs, got {len(inputs)}")
+        if len(inputs) > self.most_inputs:
+            refuse(f"expected at most {self.most_inputs} inputs, got {len(inputs)}")
+        for position, value in enumerate(inputs):
+            if not isinstance(value, T.Tensor) or value.dtype == T.OBJECT:
+                self._check_unusual_input(node, position, value)
+        for name in self.required_attributes - attributes.keys():
+            refuse(f"the attribute {name!r} is missing")
+        if self.attributes is None:
+            return
+        for name, attribute in attributes.items():
+            if name not in self.attributes:
+                known = ", ".join(sorted(self.attributes)) or "none"
+                refuse(f"unknown attribute {name!r} (at this opset it has {known})")
+            if (wanted := self.attributes[name]) not in (None, attribute.type):
+                kinds = f"{ir.AttributeType(wanted).name}, but is {attribute.type.name}"
+                refuse(f"the attribute {name!r} must be of type {kinds}")
+
+    def _check_unusual_input(self, node: ir.Node, position: int, value: Value) -> None:
+        if value is None:
+            if node.inputs[position] is None and position in self.required_inputs:
+                refuse(f"the input {self.required_inputs[position]!r} cannot be left out")
+        elif self.input_types:
+            needed, what = _type_word(value)
+            if needed not in self.input_types[min(position, len(self.input_types) - 1)]:
+                refuse(f"input {position} cannot be {what}")
+
+
+def _type_word(value: T.Tensor | TensorList | Boxed) -> tuple[str, str]:
+    """A part of the name of its type, and the same in plain words."""
+    if isinstance(value, T.Tensor):
+        return "string", "a tensor of strings"
+    kind = "seq" if isinstance(value, TensorList) else value.content.kind
+    if kind == "map":
+        return "map(", "a map"
+    return ("optional(", "an optional") if kind == "tensor" else ("seq(", "a sequence")
+
+
+def refuse(problem: str) -> NoReturn:
+    raise errors.InvalidGraph(f"{current_scope().origin}: {problem}")
+
+
+@functools.cache
+def standard_contract(schema: OpSchema) -> Contract:
+    single = OpSchema.FormalParameterOption.Single
+    attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    sparse, dense = ir.AttributeType.SPARSE_TENSOR, ir.AttributeType.TENSOR
+    return Contract(
+        schema.min_input,
+        schema.max_input,
+        {n: formal.name for n, formal in enumerate(schema.inputs) if formal.option == single},
+        [" ".join(formal.types) for formal in schema.inputs],
+        {name: dense if kind == sparse else kind for name, kind in attributes.items()},
+        frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
+    )
+
+
+@functools.cache
+def inferred_contract(definition: registry.Definition) -> Contract:
+    """For an operator outside the standard, whose function is its only description."""
+    kinds = inspect.Parameter
+    parameters = [
+        p for p in definition.signature.parameters.values() if p.name not in CONTEXT_KEYWORDS
+    ]
+    present = {p.kind for p in parameters}
+    inputs = [p for p in parameters if p.kind < kinds.VAR_POSITIONAL]
+    keywords = [
+        p for p in parameters if p.kind in (kinds.KEYWORD_ONLY, kinds.POSITIONAL_OR_KEYWORD)
+    ]
+    return Contract(
+        sum(p.default is p.empty for p in inputs),
+        _ANY_NUMBER if kinds.VAR_POSITIONAL in present else len(inputs),
+        {},
+        (),
+        None if kinds.VAR_KEYWORD in present else dict.fromkeys(p.name for p in keywords),
+        frozenset(p.name for p in keywords if p.default is p.empty and p not in inputs),
+    )

@@ -1,0 +1,118 @@
+"""Turning a model's stored tensors into arrays, wherever and however they are stored."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from onnxjit import errors
+from onnxjit.tensor import Array
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def refuse_lfs_pointer(content: bytes | mmap.mmap, what: str) -> None:
+    if content[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise errors.InvalidProtobuf(
+            f"{what} is a Git LFS pointer, not the file itself: fetch it with `git lfs pull`"
+        )
+
+
+class WeightReader:
+    """Reads each tensor once. External files are mapped, not copied."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._files: dict[Path, bytes | mmap.mmap] = {}
+
+    def read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        """The same tensor, checked, and no longer tied to the protobuf."""
+        try:
+            if any(size < 0 for size in tensor.shape.numpy()):
+                raise ValueError("a size is negative")
+            if tensor.dtype == ir.DataType.STRING:
+                strings = np.array([text.encode() for text in to_array(tensor).flat], object)
+                return ir.StringTensor(strings.tolist(), shape=tensor.shape, name=tensor.name)
+            array = self._map(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
+            return ir.Tensor(array, tensor.dtype, name=tensor.name)
+        except (ValueError, TypeError, AssertionError) as failure:
+            raise errors.InvalidGraph(
+                f"the data of tensor {tensor.name!r} does not fit its type and shape"
+                f" {tensor.shape}: {failure}"
+            ) from failure
+
+    def _map(self, tensor: ir.ExternalTensor) -> Array:
+        content = self._open(str(tensor.location))
+        start, shape = tensor.offset or 0, tensor.shape.numpy()
+        length = (math.prod(shape) * tensor.dtype.bitwidth + 7) // 8
+        if tensor.length not in (None, 0, length) or not 0 <= start <= len(content) - length:
+            raise ValueError(
+                f"it needs {length} bytes, but the model points to {tensor.length or length}"
+                f" at offset {start} of {tensor.location}, which has {len(content)}"
+            )
+        raw = np.frombuffer(content, np.uint8, length, start)
+        if tensor.dtype.bitwidth < 8:
+            packed = onnx.TensorProto(dims=shape, data_type=tensor.dtype, raw_data=raw.tobytes())
+            return onnx.numpy_helper.to_array(packed)
+        return np.require(raw.view(tensor.dtype.numpy()).reshape(shape), requirements=["ALIGNED"])
+
+    def _open(self, location: str) -> bytes | mmap.mmap:
+        path = self._locate(location)
+        if path not in self._files:
+            if not path.is_file():
+                raise errors.NoSuchFile(f"the model's external data {path} does not exist")
+            try:
+                with path.open("rb") as file:
+                    self._files[path] = (
+                        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                        if path.stat().st_size
+                        else b""
+                    )
+            except OSError as failure:
+                raise errors.NoSuchFile(f"cannot read {path}: {failure.strerror}") from failure
+            refuse_lfs_pointer(self._files[path], str(path))
+        return self._files[path]
+
+    def _locate(self, location: str) -> Path:
+        if self._model_path is None:
+            raise errors.NoSuchFile(
+                f"the model keeps its weights in {location!r}, so load it by its path, not as bytes"
+            )
+        folder = self._model_path.parent
+        path = (folder / location).resolve()
+        # In Hugging Face's cache the model and its data are both links into one other folder.
+        allowed = (folder.resolve(), self._model_path.resolve().parent)
+        if Path(location).is_absolute() or not any(map(path.is_relative_to, allowed)):
+            raise errors.InvalidGraph(f"the external data {location!r} is outside {folder}")
+        return path
+
+
+def to_array(tensor: ir.TensorProtocol) -> Array:
+    """Strings become object arrays of `str`."""
+    if isinstance(tensor, ir.StringTensor):
+        texts = [text.decode() for text in tensor.string_data()]
+        return np.array(texts, object).reshape(tensor.shape.numpy())
+    return tensor.numpy()
+
+
+def densify(sparse: onnx.SparseTensorProto, reader: WeightReader) -> onnx.TensorProto:
+    values, indices = (
+        to_array(reader.read(ir.serde.deserialize_tensor(part)))
+        for part in (sparse.values, sparse.indices)
+    )
+    shape, name = tuple(sparse.dims), sparse.values.name
+    try:
+        dense = (
+            np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
+        )
+        if values.size:
+            coordinates = indices.T if indices.ndim == 2 else np.unravel_index(indices, shape)
+            dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
+    except (ValueError, TypeError, MemoryError) as failure:
+        raise errors.InvalidGraph(f"the sparse tensor {name!r} is invalid: {failure}") from failure
+    return onnx.numpy_helper.from_array(dense, name)

@@ -1,0 +1,1 @@
+"""What a compiled program needs in order to run. Nothing here imports the compiler."""

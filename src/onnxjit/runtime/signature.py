@@ -1,0 +1,72 @@
+"""A model's inputs, outputs and metadata, as plain data."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DeclaredShape: TypeAlias = tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output."""
+
+    name: str
+    type: str
+    """As ONNX spells it, such as `tensor(float)` or `seq(map(int64,tensor(float)))`."""
+    dtype_name: str
+    """NumPy's name for the innermost element type."""
+    declared_shape: DeclaredShape | None
+    """Of the tensor, or of a sequence's tensors. None if even the rank is left open."""
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        return list(self.declared_shape or ()) if self.kind == "tensor" else []
+
+    @cached_property
+    def is_optional(self) -> bool:
+        return self.type.startswith("optional(")
+
+    @cached_property
+    def kind(self) -> str:
+        """What it holds when it is present: "tensor", "seq", "map" or "seq_of_maps"."""
+        inner = self.type.removeprefix("optional(")
+        return "seq_of_maps" if inner.startswith("seq(map(") else inner.partition("(")[0]
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self.dtype_name not in np.sctypeDict:
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the narrow types
+        return np.dtype(self.dtype_name)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: tuple[NodeArg, ...]
+    outputs: tuple[NodeArg, ...]
+    overridable: tuple[NodeArg, ...]
+    """Inputs that have an initializer as their default."""
+    metadata: ModelMetadata
+
+    @cached_property
+    def feedable(self) -> dict[str, NodeArg]:
+        return {arg.name: arg for arg in (*self.inputs, *self.overridable)}
