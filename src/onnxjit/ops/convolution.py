@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_rank, slides_over, space_of
+from onnxjit.ops.windows import check_attribute, check_choice, check_rank, slides_over, space_of
 from onnxjit.tensor import Tensor
 
 
@@ -35,7 +36,37 @@ def conv(
     return T.move_axis(with_bias(result, bias), -1, 1)
 
 
-def kernel_of(weights: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[Any]:
+@operator("CausalConvWithState", since=27)
+def causal_conv_with_state(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    check_choice("activation", activation, "none", "silu", "swish")
+    check_attribute(dilation > 0, f"dilation must be positive, not {dilation}")
+    check_rank(x, "the input", 3)
+    check_rank(weights, "the weights", 3)
+    batch, channels, length = x.shape
+    history = (batch, channels, (weights.shape[2] - 1) * dilation)
+    T.require(dims.at_most(0, history[2]), "the kernel is empty")
+    whole = T.concat(
+        [T.full(history, 0, x.dtype) if past is None else T.expand(past, history), x], 2
+    )
+    groups = max(T.static_size(channels, "the number of channels"), 1)
+    working = T.computed(x.dtype)
+    bias = None if bias is None else T.cast(bias, working)
+    y = conv(
+        T.cast(whole, working), T.cast(weights, working), bias, group=groups, dilations=[dilation]
+    )
+    y = y if activation == "none" else y * T.sigmoid(y)
+    return T.cast(y, x.dtype), T.narrow(whole, 2, length, history[2])
+
+
+def kernel_of(weights: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[dims.Size]:
     """The kernel's sizes, which the weights and the attribute must agree on."""
     kernel = space_of(weights)
     if kernel_shape:

@@ -23,16 +23,36 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int = 13,
 ) -> Tensor:
-    check_rank(a, "A", 2)
+    if opset < 29:
+        check_rank(a, "A", 2)
     check_rank(b, "B", 2)
-    product = T.matmul(transposed(a) if transA else a, transposed(b) if transB else b)
+    a = transposed(a) if transA and a.rank > 1 else a
+    product = T.matmul(a, transposed(b) if transB else b)
     fractional = T.is_integer(a.dtype) and not all(f >= 0 and f % 1 == 0 for f in (alpha, beta))
     dtype = T.F64 if fractional else a.dtype
     result = T.cast(product, dtype) * alpha
     if c is not None and beta != 0:
         result = result + T.expand(T.cast(c, dtype) * beta, product.shape)
     return T.cast(result, a.dtype)
+
+
+@operator("GroupedMatMul", since=29)
+def grouped_matmul(
+    x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
+) -> Tensor:
+    """A reduction over a gather, which never copies the matrices that it selects."""
+    check_rank(x, "the input", 2)
+    check_rank(weights, "the weights", 3)
+    check_rank(groups, "the group indices", 2)
+    weights = transposed(weights) if transB else weights
+    T.require_equal(x.shape[0], groups.shape[0], "the rows of the input and of the indices")
+    T.require_equal(x.shape[1], weights.shape[1], "the depths of the input and of the weights")
+    working = T.computed(x.dtype)
+    terms = T.cast(T.unsqueeze(x, 1, 3), working) * T.cast(T.take(weights, groups, 0), working)
+    y = T.cast(T.reduce("add", terms, [2], keepdims=False), x.dtype)
+    return y if bias is None else y + T.expand(T.take(bias, groups, 0), y.shape)
 
 
 def transposed(x: Tensor) -> Tensor:

@@ -1,0 +1,284 @@
+"""Recurrent layers. The inputs of all steps are projected at once; a loop does the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+from onnxjit import errors
+from onnxjit import tensor as T
+from onnxjit.dims import Shape, Size
+from onnxjit.ops.matrices import transposed
+from onnxjit.ops.registry import operator
+from onnxjit.ops.windows import check_attribute, check_choice, check_rank
+from onnxjit.tensor import Tensor
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+Weights: TypeAlias = Mapping[str, Tensor]
+Step: TypeAlias = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]]
+"""From one step's projected input, the states and the weights, to the next states."""
+
+# Each function, with the defaults of the alpha and beta that it takes.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    "sigmoid": (T.sigmoid, ()),
+    "tanh": (T.tanh, ()),
+    "relu": (lambda x: T.maximum(x, 0), ()),
+    "softsign": (lambda x: x / (1 + abs(x)), ()),
+    "softplus": (lambda x: T.maximum(x, 0) + T.apply("log1p", T.exp(-abs(x))), ()),
+    "leakyrelu": (lambda a, x: T.where(x < 0, a * x, x), (0.01,)),
+    "thresholdedrelu": (lambda a, x: T.where(x <= a, 0, x), (1.0,)),
+    "elu": (lambda a, x: T.where(x < 0, a * T.apply("expm1", x), x), (1.0,)),
+    "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
+    "scaledtanh": (lambda a, b, x: a * T.tanh(b * x), (1.0, 1.0)),
+    "hardsigmoid": (lambda a, b, x: T.clip(a * x + b, 0, 1), (0.2, 0.5)),
+}
+
+
+class _Cell(NamedTuple):
+    """One direction of a layer."""
+
+    step: Step
+    bias: Tensor
+    """What is added to the projected input."""
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """The attributes that all recurrent operators have."""
+
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    activations: Sequence[str] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
+
+    @property
+    def backwards(self) -> list[bool]:
+        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
+        return [False, True] if self.direction == "bidirectional" else [self.direction == "reverse"]
+
+    def functions(self, *defaults: str) -> Iterator[list[Activation]]:
+        """The activations of each direction."""
+        needed = len(defaults) * len(self.backwards)
+        names = [name.lower() for name in self.activations or defaults * 2]
+        check_attribute(len(names) >= needed, f"expected {needed} activations, got {len(names)}")
+        given = iter(self.activation_alpha), iter(self.activation_beta)
+        functions: list[Activation] = []
+        for name in names[:needed]:
+            check_choice("an activation", name, *_ACTIVATIONS)
+            function, usual = _ACTIVATIONS[name]
+            functions.append(partial(function, *map(next, given, usual)))
+        return (functions[i : i + len(defaults)] for i in range(0, needed, len(defaults)))
+
+    def clipped(self, x: Tensor) -> Tensor:
+        return x if self.clip is None else T.clip(x, -self.clip, self.clip)
+
+    def per_direction(
+        self, x: Tensor | None, what: str, shape: Shape, like: Tensor
+    ) -> list[Tensor]:
+        """The slices of an input that has this `shape` for each direction; zeros if it is absent."""
+        shape, dtype = (len(self.backwards), *shape), T.computed(like.dtype)
+        if x is None:
+            return [T.full(shape[1:], 0, dtype)] * len(self.backwards)
+        check_rank(x, what, len(shape))
+        for axis, size in enumerate(shape):
+            T.require_equal(x.shape[axis], size, f"axis {axis} of {what} and the size expected")
+        x = T.cast(T.reshape(x, shape), dtype)
+        return [T.take(x, T.constant(i), 0) for i in range(len(self.backwards))]
+
+    def weights(self, r: Tensor, b: Tensor | None, gates: int) -> Iterator[tuple[Tensor, ...]]:
+        """For each direction: R, ready to multiply by, and the biases of input and recurrence."""
+        width = self.width(r)
+        matrices = self.per_direction(r, "R", (gates * width, width), r)
+        biases = self.per_direction(b, "B", (2 * gates * width,), r)
+        return ((transposed(m), *_split(b, 2)) for m, b in zip(matrices, biases, strict=True))
+
+    def width(self, r: Tensor) -> Size:
+        check_rank(r, "R", 3)
+        return self.hidden_size or r.shape[2]
+
+    def run(
+        self,
+        x: Tensor,
+        w: Tensor,
+        lengths: Tensor | None,
+        initial: Sequence[Tensor | None],
+        cells: Sequence[_Cell],
+    ) -> list[Tensor]:
+        """The hidden states of all steps, then the last value of each state."""
+        check_rank(x, "X", 3)
+        x, initial = self._swapped(x), [None if s is None else self._swapped(s) for s in initial]
+        steps, batch, depth = x.shape
+        matrices = self.per_direction(w, "W", (cells[0].bias.size, depth), x)
+        shape = (batch, cells[0].weights["r"].shape[0])
+        starts = [self.per_direction(state, "an initial state", shape, x) for state in initial]
+        ends = None if lengths is None else _checked_lengths(lengths, steps, batch)
+        results = []
+        for i, (cell, matrix) in enumerate(zip(cells, matrices, strict=True)):
+            projected = T.matmul(T.cast(x, matrix.dtype), transposed(matrix)) + cell.bias
+            states = [start[i] for start in starts]
+            results.append(_sweep(cell, projected, states, ends, self.backwards[i]))
+        outputs, *lasts = zip(*results, strict=True)
+        y = _stack(outputs, 1)
+        y = T.move_axis(y, 2, 0) if self.layout else y
+        return [T.cast(t, x.dtype) for t in (y, *(self._swapped(_stack(s, 0)) for s in lasts))]
+
+    def _swapped(self, x: Tensor) -> Tensor:
+        return T.move_axis(x, 0, 1) if self.layout else x
+
+
+@operator("RNN", since=7)
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    **attributes: Any,
+) -> list[Tensor]:
+    layer = _Layer(**attributes)
+
+    def cell(functions: Sequence[Activation], r: Tensor, wb: Tensor, rb: Tensor) -> _Cell:
+        def step(projected: Tensor, states: Sequence[Tensor], weights: Weights) -> list[Tensor]:
+            return [functions[0](layer.clipped(projected + T.matmul(states[0], weights["r"])))]
+
+        return _Cell(step, wb + rb, {"r": r})
+
+    directions = zip(layer.functions("Tanh"), layer.weights(r, b, 1), strict=True)
+    return layer.run(x, w, lengths, [initial_h], [cell(f, *weights) for f, weights in directions])
+
+
+@operator("GRU", since=7)
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Any,
+) -> list[Tensor]:
+    layer = _Layer(**attributes)
+
+    def cell(functions: Sequence[Activation], r: Tensor, wb: Tensor, rb: Tensor) -> _Cell:
+        def step(projected: Tensor, states: Sequence[Tensor], weights: Weights) -> list[Tensor]:
+            [h], (f, g) = states, functions
+            own = _split(projected, 3)
+            recurrent = _split(T.matmul(h, weights["r"]), 3 if linear_before_reset else 2)
+            update, reset = (f(layer.clipped(own[i] + recurrent[i])) for i in range(2))
+            if linear_before_reset:
+                recalled = reset * (recurrent[2] + weights["late"])
+            else:
+                recalled = T.matmul(reset * h, weights["late"])
+            return [(1 - update) * g(layer.clipped(own[2] + recalled)) + update * h]
+
+        if linear_before_reset:
+            *early, late = _split(rb, 3)
+            bias = wb + T.concat([*early, T.full(late.shape, 0, late.dtype)], 0)
+            return _Cell(step, bias, {"r": r, "late": late})
+        early_columns = T.narrow(r, 1, 0, 2 * r.shape[0])
+        return _Cell(step, wb + rb, {"r": early_columns, "late": _split(r, 3)[2]})
+
+    directions = zip(layer.functions("Sigmoid", "Tanh"), layer.weights(r, b, 3), strict=True)
+    return layer.run(x, w, lengths, [initial_h], [cell(f, *weights) for f, weights in directions])
+
+
+@operator("LSTM", since=7)
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> list[Tensor]:
+    layer = _Layer(**attributes)
+
+    def cell(
+        functions: Sequence[Activation], p: Tensor, r: Tensor, wb: Tensor, rb: Tensor
+    ) -> _Cell:
+        def step(projected: Tensor, states: Sequence[Tensor], weights: Weights) -> list[Tensor]:
+            (hidden, memory), (f, g, h) = states, functions
+            sums = _split(T.matmul(hidden, weights["r"]) + projected, 4)
+
+            def gate(i: int, seen: Tensor) -> Tensor:
+                total = (
+                    sums[i] if peepholes is None else sums[i] + _split(weights["p"], 3)[i] * seen
+                )
+                return f(layer.clipped(total))
+
+            admit = gate(0, memory)
+            keep = 1 - admit if input_forget else gate(2, memory)
+            memory = keep * memory + admit * g(layer.clipped(sums[3]))
+            return [gate(1, memory) * h(memory), memory]
+
+        return _Cell(step, wb + rb, {"r": r} if peepholes is None else {"r": r, "p": p})
+
+    directions = zip(
+        layer.functions("Sigmoid", "Tanh", "Tanh"),
+        layer.per_direction(peepholes, "P", (3 * layer.width(r),), r),
+        layer.weights(r, b, 4),
+        strict=True,
+    )
+    cells = [cell(f, p, *weights) for f, p, weights in directions]
+    return layer.run(x, w, lengths, [initial_h, initial_c], cells)
+
+
+def _sweep(
+    cell: _Cell, projected: Tensor, states: Sequence[Tensor], ends: Tensor | None, backward: bool
+) -> list[Tensor]:
+    """Run one direction. From its entry of `ends` on, a sequence keeps its states and emits 0."""
+    steps = projected.shape[0]
+    outer = {**cell.weights, "projected": projected} | ({} if ends is None else {"ends": ends})
+    passed = {name: tensor for name, tensor in outer.items() if not tensor.is_fixed}
+
+    def body(trip: Tensor, old: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
+        inner = outer | dict(zip(passed, arguments, strict=True))
+        time = steps - 1 - trip if backward else trip
+        new = cell.step(T.take(inner["projected"], time, 0), old, inner)
+        if ends is None:
+            return [T.always(), *new, new[0]]
+        running = time < inner["ends"]
+        kept = [T.where(running, *pair) for pair in zip(new, old, strict=True)]
+        return [T.always(), *kept, T.where(running, new[0], 0)]
+
+    if steps == 0:
+        return [T.full((0, *states[0].shape), 0, projected.dtype), *states]
+    if steps == 1:
+        _, *lasts, output = body(T.constant(0), states, list(passed.values()))
+        outputs = T.unsqueeze(output, 0)
+    else:
+        *lasts, outputs = T.loop(T.from_sizes(steps), T.always(), states, [*passed.values()], body)
+    if ends is not None:
+        lasts = [T.where(ends > 0, last, 0) for last in lasts]
+    return [T.narrow(outputs, 0, steps - 1, steps, -1) if backward else outputs, *lasts]
+
+
+def _checked_lengths(lengths: Tensor, steps: Size, batch: Size) -> Tensor:
+    T.require_equal(lengths.size, batch, "the number of sequence_lens and the batch size")
+    ends = T.reshape(T.cast(lengths, T.I64), (batch, 1))
+    [valid] = T.sizes_of(T.reduce("min", (ends >= 0) & (ends <= steps), [0]), "sequence_lens")
+    T.require(valid, "sequence_lens must lie between 0 and ", steps, error=errors.InvalidArgument)
+    return ends
+
+
+def _split(x: Tensor, parts: int) -> list[Tensor]:
+    width = x.shape[-1] // parts
+    return [T.narrow(x, -1, part * width, width) for part in range(parts)]
+
+
+def _stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return T.concat([T.unsqueeze(part, axis) for part in parts], axis)
