@@ -11,9 +11,10 @@ import onnx_ir as ir
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size
+from onnxjit.ops.arguments import require_one_of, require_rank
 from onnxjit.ops.matrices import transposed
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_choice, check_rank
+from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Operand, Tensor
 
 
@@ -57,7 +58,7 @@ def inverse_root(width: Size, dtype: T.DType) -> Tensor:
 
 def split_heads(x: Tensor, heads: Size | None) -> Tensor:
     """[batch, length, heads * width] as [batch, heads, length, width]."""
-    check_rank(x, "a tensor of packed heads", 3)
+    require_rank(x, 3, "a tensor of packed heads")
     check_attribute(heads is not None, "the number of heads must be given for inputs of 3 axes")
     assert heads is not None
     T.require(dims.at_most(1, heads), "the number of heads must be positive, not ", heads)
@@ -120,10 +121,10 @@ def attention(
     qk_matmul_output_mode: int = 0,
     softmax_precision: int = 0,
 ) -> list[Tensor]:
-    check_rank(q, "Q", 3, 4)
-    check_rank(k, "K", q.rank)
-    check_rank(v, "V", q.rank)
-    check_choice("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
+    require_one_of("the rank of Q", q.rank, (3, 4))
+    require_rank(k, q.rank, "K")
+    require_rank(v, q.rank, "V")
+    require_one_of("qk_matmul_output_mode", qk_matmul_output_mode, (0, 1, 2, 3))
     check_attribute((past_key is None) == (past_value is None), "give both pasts or neither")
     packed, dtype = q.rank == 3, q.dtype
     if packed:
@@ -181,13 +182,13 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Tensor:
-    check_rank(x, "X", 3, 4)
+    require_one_of("the rank of X", x.rank, (3, 4))
     heads = split_heads(x, num_heads) if x.rank == 3 else x
     batch, _, length, width = heads.shape
     turned = rotary_embedding_dim or width
 
     def angles(cache: Tensor) -> Tensor:
-        check_rank(cache, "a cache of angles", 3 if position_ids is None else 2)
+        require_rank(cache, 3 if position_ids is None else 2, "a cache of angles")
         T.require_equal(2 * cache.shape[-1], turned, "the turned width and twice the cache's")
         chosen = cache if position_ids is None else T.take(cache, position_ids, 0)
         return T.unsqueeze(T.expand(chosen, (batch, length, turned // 2)), 1)
@@ -200,7 +201,7 @@ def _bias_or_choice(mask: Tensor | None, keys: Size) -> tuple[Tensor | None, Ten
     """A mask as numbers to add, or as booleans. Keys beyond its end are hidden."""
     if mask is None:
         return None, None
-    check_rank(mask, "the mask", 1, 2, 3, 4)
+    require_rank(mask, 1, "the mask", or_more=True)
     if mask.dtype != T.BOOL:
         mask = T.cast(mask, mask.dtype if T.is_float(mask.dtype) else T.F32)
     if not T.assume(dims.equal(mask.shape[-1], keys)):

@@ -7,8 +7,9 @@ from typing import Any
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_choice, check_rank, slides_over, space_of
+from onnxjit.ops.windows import check_attribute, slides_over, space_of
 from onnxjit.tensor import Tensor
 
 
@@ -46,10 +47,10 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> tuple[Tensor, Tensor]:
-    check_choice("activation", activation, "none", "silu", "swish")
+    require_one_of("activation", activation, ("none", "silu", "swish"))
     check_attribute(dilation > 0, f"dilation must be positive, not {dilation}")
-    check_rank(x, "the input", 3)
-    check_rank(weights, "the weights", 3)
+    require_rank(x, 3, "the input")
+    require_rank(weights, 3, "the weights")
     batch, channels, length = x.shape
     history = (batch, channels, (weights.shape[2] - 1) * dilation)
     T.require(dims.at_most(0, history[2]), "the kernel is empty")
@@ -80,6 +81,4 @@ def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     """Add one number to each channel, channels being last."""
     if bias is None:
         return x
-    check_rank(bias, "the bias", 1)
-    T.require_equal(bias.size, x.shape[-1], "the numbers of biases and of filters")
-    return x + bias
+    return x + require_shape(bias, x.shape[-1:], "the bias")

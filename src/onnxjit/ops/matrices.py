@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from onnxjit import tensor as T
+from onnxjit.ops.arguments import require_rank
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_rank
 from onnxjit.tensor import Tensor
 
 
@@ -26,8 +26,8 @@ def gemm(
     opset: int = 13,
 ) -> Tensor:
     if opset < 29:
-        check_rank(a, "A", 2)
-    check_rank(b, "B", 2)
+        require_rank(a, 2, "A")
+    require_rank(b, 2, "B")
     a = transposed(a) if transA and a.rank > 1 else a
     product = T.matmul(a, transposed(b) if transB else b)
     fractional = T.is_integer(a.dtype) and not all(f >= 0 and f % 1 == 0 for f in (alpha, beta))
@@ -43,9 +43,9 @@ def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
     """A reduction over a gather, which never copies the matrices that it selects."""
-    check_rank(x, "the input", 2)
-    check_rank(weights, "the weights", 3)
-    check_rank(groups, "the group indices", 2)
+    require_rank(x, 2, "the input")
+    require_rank(weights, 3, "the weights")
+    require_rank(groups, 2, "the group indices")
     weights = transposed(weights) if transB else weights
     T.require_equal(x.shape[0], groups.shape[0], "the rows of the input and of the indices")
     T.require_equal(x.shape[1], weights.shape[1], "the depths of the input and of the weights")

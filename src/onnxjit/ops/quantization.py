@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import onnx_ir as ir
-
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.ops.arguments import dtype_of, require_rank
 from onnxjit.ops.convolution import conv
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_rank
+from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import DType, Tensor
 
 _ARITHMETIC_TYPES = (T.F16, T.BF16, T.F32, T.F64)
@@ -64,7 +63,7 @@ def along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     """A scale or zero point for all of `x`, or for each slice along `axis`, made to broadcast."""
     if parameter.size == 1:
         return T.reshape(parameter, ())
-    check_rank(parameter, "a scale or zero point", 1)
+    require_rank(parameter, 1, "a scale or zero point")
     axis = T.normal_axis(axis, x.rank)
     return T.reshape(
         T.expand(parameter, [x.shape[axis]]), [x.shape[axis], *[1] * (x.rank - axis - 1)]
@@ -173,7 +172,7 @@ def qlinear_conv(
 
 
 def _dtype_or(code: int, default: DType) -> DType:
-    return ir.DataType(code).numpy() if code else default
+    return dtype_of(code) if code else default
 
 
 def _per_row(parameter: Tensor, matrix: Tensor) -> Tensor:

@@ -10,9 +10,19 @@ from typing import Any, NamedTuple, TypeAlias
 from onnxjit import errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape, Size
+from onnxjit.ops.activations import (
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    relu,
+    softplus,
+    softsign,
+    thresholded_relu,
+)
+from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
 from onnxjit.ops.matrices import transposed
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_choice, check_rank
+from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -24,15 +34,15 @@ Step: TypeAlias = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "sigmoid": (T.sigmoid, ()),
     "tanh": (T.tanh, ()),
-    "relu": (lambda x: T.maximum(x, 0), ()),
-    "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (lambda x: T.maximum(x, 0) + T.apply("log1p", T.exp(-abs(x))), ()),
-    "leakyrelu": (lambda a, x: T.where(x < 0, a * x, x), (0.01,)),
-    "thresholdedrelu": (lambda a, x: T.where(x <= a, 0, x), (1.0,)),
-    "elu": (lambda a, x: T.where(x < 0, a * T.apply("expm1", x), x), (1.0,)),
+    "relu": (relu, ()),
+    "softsign": (softsign, ()),
+    "softplus": (softplus, ()),
+    "leakyrelu": (lambda a, x: leaky_relu(x, alpha=a), (0.01,)),
+    "thresholdedrelu": (lambda a, x: thresholded_relu(x, alpha=a), (1.0,)),
+    "elu": (lambda a, x: elu(x, alpha=a), (1.0,)),
     "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
     "scaledtanh": (lambda a, b, x: a * T.tanh(b * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda a, b, x: T.clip(a * x + b, 0, 1), (0.2, 0.5)),
+    "hardsigmoid": (lambda a, b, x: hard_sigmoid(x, alpha=a, beta=b), (0.2, 0.5)),
 }
 
 
@@ -59,7 +69,7 @@ class _Layer:
 
     @property
     def backwards(self) -> list[bool]:
-        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
+        require_one_of("direction", self.direction, ("forward", "reverse", "bidirectional"))
         return [False, True] if self.direction == "bidirectional" else [self.direction == "reverse"]
 
     def functions(self, *defaults: str) -> Iterator[list[Activation]]:
@@ -70,7 +80,7 @@ class _Layer:
         given = iter(self.activation_alpha), iter(self.activation_beta)
         functions: list[Activation] = []
         for name in names[:needed]:
-            check_choice("an activation", name, *_ACTIVATIONS)
+            require_one_of("an activation", name, _ACTIVATIONS)
             function, usual = _ACTIVATIONS[name]
             functions.append(partial(function, *map(next, given, usual)))
         return (functions[i : i + len(defaults)] for i in range(0, needed, len(defaults)))
@@ -81,14 +91,11 @@ class _Layer:
     def per_direction(
         self, x: Tensor | None, what: str, shape: Shape, like: Tensor
     ) -> list[Tensor]:
-        """The slices of an input that has this `shape` for each direction; zeros if it is absent."""
+        """Each direction's slice, of this `shape`, of an input; zeros if it is absent."""
         shape, dtype = (len(self.backwards), *shape), T.computed(like.dtype)
         if x is None:
             return [T.full(shape[1:], 0, dtype)] * len(self.backwards)
-        check_rank(x, what, len(shape))
-        for axis, size in enumerate(shape):
-            T.require_equal(x.shape[axis], size, f"axis {axis} of {what} and the size expected")
-        x = T.cast(T.reshape(x, shape), dtype)
+        x = T.cast(require_shape(x, shape, what), dtype)
         return [T.take(x, T.constant(i), 0) for i in range(len(self.backwards))]
 
     def weights(self, r: Tensor, b: Tensor | None, gates: int) -> Iterator[tuple[Tensor, ...]]:
@@ -99,7 +106,7 @@ class _Layer:
         return ((transposed(m), *_split(b, 2)) for m, b in zip(matrices, biases, strict=True))
 
     def width(self, r: Tensor) -> Size:
-        check_rank(r, "R", 3)
+        require_rank(r, 3, "R")
         return self.hidden_size or r.shape[2]
 
     def run(
@@ -111,7 +118,7 @@ class _Layer:
         cells: Sequence[_Cell],
     ) -> list[Tensor]:
         """The hidden states of all steps, then the last value of each state."""
-        check_rank(x, "X", 3)
+        require_rank(x, 3, "X")
         x, initial = self._swapped(x), [None if s is None else self._swapped(s) for s in initial]
         steps, batch, depth = x.shape
         matrices = self.per_direction(w, "W", (cells[0].bias.size, depth), x)

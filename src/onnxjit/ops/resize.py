@@ -11,15 +11,21 @@ from typing import Any, NamedTuple
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
+from onnxjit.ops.arguments import (
+    distinct_axes,
+    lengths,
+    require_one_of,
+)
+from onnxjit.ops.casts import saturating_cast
 from onnxjit.ops.interpolation import (
     RADIUS,
     blending_type,
     clamped_index,
     filter_weight,
-    from_blend,
+    is_inside,
 )
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, check_choice
+from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 _CROP = "tf_crop_and_resize"
@@ -90,11 +96,10 @@ def resize(
 ) -> Tensor:
     method = _Method(**attributes)
     transformation = method.coordinate_transformation_mode
-    check_choice("mode", method.mode, "nearest", *RADIUS)
-    check_choice("nearest_mode", method.nearest_mode or "floor", *_ROUNDINGS)
-    check_choice("the transformation", transformation, *_HALF_SHIFTS, "align_corners", _CROP)
-    axes = [T.normal_axis(axis, x.rank) for axis in axes or range(x.rank)]
-    check_attribute(len(set(axes)) == len(axes), f"axes cannot repeat: {axes}")
+    require_one_of("mode", method.mode, ("nearest", *RADIUS))
+    require_one_of("nearest_mode", method.nearest_mode or "floor", _ROUNDINGS)
+    require_one_of("the transformation", transformation, (*_HALF_SHIFTS, "align_corners", _CROP))
+    axes = distinct_axes(axes or range(x.rank), x.rank)
     if sizes is not None and sizes.size != 0:
         stretches = _to_sizes(x, axes, sizes, keep_aspect_ratio_policy)
     else:
@@ -119,11 +124,11 @@ def resize(
         else:
             y = _blend(T.cast(y, working), places, stretch, method)
         if region is not None:
-            beyond = (places < 0) | (places > stretch.size - 1)
-            outside = outside | _along(beyond, stretch.axis, x.rank)
+            outside = outside | _along(~is_inside(places, stretch.size), stretch.axis, x.rank)
     if transformation == _CROP:
         y = T.where(outside, T.cast(T.constant(method.extrapolation_value), y.dtype), y)
-    return from_blend(y, x.dtype)
+    rounds = T.is_integer(x.dtype) and T.is_float(y.dtype)
+    return saturating_cast(y, x.dtype) if rounds else T.cast(y, x.dtype)
 
 
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Stretch]:
@@ -131,7 +136,7 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Stretch]
     sizes = [x.shape[axis] for axis in axes]
     known = T.static_value(scales, "scales").tolist() if scales.is_fixed else None
     if known is None:
-        lengths = _whole_parts(T.cast(T.from_sizes(sizes), scales.dtype) * scales)
+        scaled = _whole_parts(T.cast(T.from_sizes(sizes), scales.dtype) * scales)
         valid, *unchanged = T.sizes_of(
             T.concat([T.reduce("min", scales > 0, [0]), T.equal(scales, 1)], 0), "the scales"
         )
@@ -148,18 +153,15 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Stretch]
         if ratio is not None:
             length = size * ratio.numerator // ratio.denominator
         else:
-            length = lengths[i] if known is None else _whole_parts(scale * size)[0]
+            length = scaled[i] if known is None else _whole_parts(scale * size)[0]
         stretches.append(_Stretch(axis, size, length, scale, ratio))
     return stretches
 
 
 def _to_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> list[_Stretch]:
-    check_choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
-    old, new = [x.shape[axis] for axis in axes], T.sizes_of(T.reshape(sizes, [len(axes)]), "sizes")
-    for length in new:
-        T.require(
-            dims.at_most(0, length), "cannot resize to ", tuple(new), error=errors.InvalidArgument
-        )
+    require_one_of("keep_aspect_ratio_policy", policy, ("stretch", "not_larger", "not_smaller"))
+    old = [x.shape[axis] for axis in axes]
+    new = list(lengths(T.reshape(sizes, [len(axes)]), "sizes"))
     for i, axis in enumerate(axes):
         if policy == "stretch" and _is_outer(axis, x.rank) and T.assume(dims.equal(old[i], new[i])):
             new[i] = old[i]
@@ -168,12 +170,12 @@ def _to_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> lis
     if policy == "stretch":
         return list(map(_Stretch, axes, old, new, scales, map(_ratio_between, old, new)))
     scale = functools.reduce(T.minimum if policy == "not_larger" else T.maximum, scales)
-    lengths = _whole_parts(T.cast(T.from_sizes(old), working) * scale + 0.5)
-    return [_Stretch(*entry, scale, None) for entry in zip(axes, old, lengths, strict=True)]
+    scaled = _whole_parts(T.cast(T.from_sizes(old), working) * scale + 0.5)
+    return [_Stretch(*entry, scale, None) for entry in zip(axes, old, scaled, strict=True)]
 
 
-def _whole_parts(lengths: Tensor) -> list[Size]:
-    whole = T.sizes_of(clamped_index(lengths, dims.LARGEST_SIZE), "the new sizes")
+def _whole_parts(values: Tensor) -> list[Size]:
+    whole = T.sizes_of(clamped_index(values, dims.LARGEST_SIZE), "the new sizes")
     return [dims.clamp(length, 0, dims.LARGEST_SIZE) for length in whole]
 
 
@@ -269,7 +271,7 @@ def _blend(x: Tensor, places: Tensor, stretch: _Stretch, method: _Method) -> Ten
     distances = neighbours - places if squeeze is None else (neighbours - places) * squeeze
     weights = filter_weight(method.mode, distances, method.cubic_coeff_a)
     if method.exclude_outside:
-        weights = T.where((neighbours >= 0) & (neighbours < stretch.size), weights, 0)
+        weights = T.where(is_inside(neighbours, stretch.size), weights, 0)
     if method.exclude_outside or method.antialias:
         total = T.reduce("add", weights, [0])
         weights = weights / T.where(T.equal(total, 0), 1, total)

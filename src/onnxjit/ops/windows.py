@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
+from onnxjit.ops.arguments import require_one_of, require_rank
 from onnxjit.tensor import Tensor
 
 
@@ -48,16 +49,6 @@ def check_attribute(valid: bool, message: str) -> None:
     T.require(int(valid), message, error=errors.InvalidGraph)
 
 
-def check_choice(name: str, value: object, *choices: object) -> None:
-    listed = ", ".join(map(repr, choices))
-    check_attribute(value in choices, f"{name} must be one of {listed}, not {value!r}")
-
-
-def check_rank(x: Tensor, what: str, *ranks: int) -> None:
-    expected = f"{what} must have {' or '.join(map(str, ranks))} axes, but has shape "
-    T.require(int(x.rank in ranks), expected, x.shape, error=errors.InvalidArgument)
-
-
 def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
     """An attribute with `count` entries, each of which is `least` by default and at least."""
     values = values or [least] * count
@@ -67,8 +58,7 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
 
 
 def space_of(x: Tensor) -> dims.Shape:
-    message = "expected axes of batch, channels and space, but the shape is "
-    T.require(int(x.rank > 2), message, x.shape, error=errors.InvalidArgument)
+    require_rank(x, 3, "a tensor of batch, channels and space", or_more=True)
     return x.shape[2:]
 
 
@@ -84,7 +74,9 @@ def slides_over(
 ) -> list[Slide]:
     """Read the attributes that convolutions and pools share."""
     rank = len(space)
-    check_choice("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    require_one_of(
+        "auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    )
     check_attribute(len(kernel) == rank > 0, f"the kernel has {len(kernel)} axes, not {rank}")
     for size in kernel:
         T.require(dims.at_most(1, size), "the kernel ", tuple(kernel), " is empty")
