@@ -6,6 +6,7 @@ import onnx
 
 from onnxjit import errors
 from onnxjit.runtime.signature import DeclaredShape, ModelMetadata, NodeArg, Signature
+from onnxjit.tensor import DType
 
 _FIRST_IR_WITH_DEFAULTS = 4
 """Before this version every initializer had to be listed as an input too."""
@@ -35,6 +36,10 @@ def read_signature(model: onnx.ModelProto) -> Signature:
     )
 
 
+def spell_tensor(dtype: DType) -> str:
+    return f"tensor({_spell(onnx.helper.np_dtype_to_tensor_dtype(dtype))})"
+
+
 def _describe(info: onnx.ValueInfoProto) -> NodeArg:
     return NodeArg(info.name, *_read_type(info.type))
 
@@ -45,7 +50,7 @@ def _read_type(type_: onnx.TypeProto) -> tuple[str, str, DeclaredShape | None]:
             tensor = type_.tensor_type
             shape = tuple(map(_read_size, tensor.shape.dim)) if tensor.HasField("shape") else None
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            return f"tensor({_spell(tensor.elem_type)})", dtype.name, shape
+            return spell_tensor(dtype), dtype.name, shape
         case "sequence_type":
             prefix, inner = "seq(", type_.sequence_type.elem_type
         case "optional_type":

@@ -12,21 +12,18 @@ from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape, Size
 from onnxjit.graph.load import Model
+from onnxjit.graph.signature import spell_tensor
 from onnxjit.graph.trace import Tracer
-from onnxjit.ops.values import Boxed, Content, TensorList, Value
+from onnxjit.ops.values import Boxed, Content, TensorList, Value, tensors_in
 from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.signature import NodeArg
-from onnxjit.runtime.variant import Feed, Variant, first_variant
-from onnxjit.tensor.control import blame_sources
+from onnxjit.runtime.variant import Feed, NeedsFeed, Variant, first_variant
+from onnxjit.tensor.control import SIZE_ERRORS, blame_definers
 from onnxjit.tensor.scope import current_scope
 
 _MOST_PINNED_ELEMENTS = 256
 _TYPICAL_BATCH = 4
 _UNNAMED = (None, "?", "-1")
-
-
-class NeedsFeed(Exception):
-    """The model cannot be traced before its inputs are known."""
 
 
 @dataclass(frozen=True)
@@ -44,40 +41,57 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
     """Trace with as little of `feed` pinned as possible, and stay in the scope of that trace."""
     tracer = Tracer(model.ir)
     variant = first_variant(model.signature, feed, speculate=speculate)
-    if variant is None:
-        raise NeedsFeed
     while True:
-        with T.tracing(speculate=speculate):
+        with T.tracing(speculate=variant.speculate):
             inputs = _inputs(model, variant)
             try:
                 traced = _trace(model, tracer, variant, inputs)
             except T.NotStatic as obstacle:
-                blame_sources(obstacle)
+                blame_definers(obstacle)
                 variant = _pin(variant, obstacle, inputs, feed)
+            except SIZE_ERRORS:
+                if not variant.speculate:
+                    raise
+                variant = replace(variant, speculate=False)  # the declared names may mislead
             else:
                 yield traced
                 return
+
+
+def inferred_outputs(model: Model, traced: Traced) -> tuple[NodeArg, ...]:
+    """The outputs, with the types and sizes that the model leaves open but the trace knows."""
+
+    def completed(arg: NodeArg, value: Value) -> NodeArg:
+        if not isinstance(value, T.Tensor):
+            return arg
+        declared = arg.declared_shape
+        if declared is None or len(declared) != value.rank:
+            declared = (None,) * value.rank
+        sizes = zip(value.shape, declared, strict=True)
+        shape = tuple(size if isinstance(size, int) else hint for size, hint in sizes)
+        return NodeArg(arg.name, arg.type or spell_tensor(value.dtype), value.dtype.name, shape)
+
+    values = (traced.values[output] for output in model.ir.graph.outputs)
+    return tuple(map(completed, model.signature.outputs, values))
 
 
 def _trace(model: Model, tracer: Tracer, variant: Variant, inputs: Mapping[str, Value]) -> Traced:
     graph = model.ir.graph
     values = tracer.trace({v: inputs[v.name] for v in graph.inputs if v.name in inputs})
     fed = [value for name, value in inputs.items() if name not in variant.values]
-    parameters = [tensor for value in fed for tensor in _flatten(value)[1]]
-    outputs = [_flatten(values[output]) for output in graph.outputs]
-    block = current_scope().block(parameters, [t for _, tensors in outputs for t in tensors])
-    return Traced(variant, block, tuple(form for form, _ in outputs), values)
+    outputs = [values[output] for output in graph.outputs]
+    parameters, results = ([x for v in group for x in tensors_in(v)] for group in (fed, outputs))
+    block = current_scope().block(parameters, results)
+    return Traced(variant, block, tuple(map(_form, outputs)), values)
 
 
-def _flatten(value: Value) -> tuple[OutputForm, tuple[T.Tensor, ...]]:
+def _form(value: Value) -> OutputForm:
     match value:
-        case None:
-            return "absent", ()
         case Boxed():
-            return "box", (value.box,)
+            return "box"
         case TensorList():
-            return len(value.items), value.items
-    return "tensor", (value,)
+            return len(value.items)
+    return "absent" if value is None else "tensor"
 
 
 def _inputs(model: Model, variant: Variant) -> dict[str, Value]:

@@ -19,6 +19,7 @@ from onnxjit.ops.values import Subgraph, Value
 from onnxjit.tensor.scope import current_scope
 
 _DEEPEST_CALL = 64
+_IDENTITY = (registry.ONNX, "Identity", "")
 
 
 @dataclass(frozen=True)
@@ -161,12 +162,22 @@ class Tracer:
             known = dict(zip((*formal, *outer), (*inputs, *captured), strict=True))
             return self._graph(graph, known, frame)
 
-        return Subgraph(trace, tuple(_look_up(v, values) for v in outer), len(graph.outputs))
+        captured = tuple(_look_up(value, values) for value in outer)
+        ranks = tuple(len(value.shape or ()) for value in formal)
+        sources = map(_before_identities, graph.outputs)
+        passed_on = tuple(formal.index(value) if value in formal else None for value in sources)
+        return Subgraph(trace, captured, ranks, passed_on)
+
+
+def _before_identities(value: ir.Value | None) -> ir.Value | None:
+    while value is not None and (node := value.producer()) and node.op_identifier() == _IDENTITY:
+        value = node.inputs[0]
+    return value
 
 
 def _look_up(value: ir.Value, values: Mapping[ir.Value, Value]) -> Value:
-    if value in values:
-        return values[value]
-    if (producer := value.producer()) is not None:
-        refuse(f"it needs {value.name!r}, an output that {describe(producer)} does not have")
-    refuse(f"it needs {value.name!r}, which is no input, no initializer and no node's output")
+    if value not in values:
+        if (producer := value.producer()) is not None:
+            refuse(f"it needs {value.name!r}, an output that {describe(producer)} does not have")
+        refuse(f"it needs {value.name!r}, which is no input, no initializer and no node's output")
+    return values[value]

@@ -34,7 +34,7 @@ def require_support(model: ir.Model) -> None:
     if lacking:
         raise errors.NotImplemented(
             f"the model uses operators that onnxjit does not support: {', '.join(lacking)}."
-            " You can define them with onnxjit.custom_operator."
+            " You can define them with onnxjit.custom_operator or onnxjit.host_operator."
         )
 
 

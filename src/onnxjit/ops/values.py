@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from onnxjit import errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape
+from onnxjit.runtime.host import boxes
 from onnxjit.runtime.variant import Outline
 from onnxjit.tensor import DType, Tensor
 
@@ -61,7 +62,14 @@ class Subgraph:
     trace: Callable[[Sequence[Value], Sequence[Value]], list[Value]]
     captured: tuple[Value, ...]
     """The values of enclosing graphs that it reads."""
-    output_count: int
+    input_ranks: tuple[int, ...]
+    """As declared, or 0."""
+    passed_on: tuple[int | None, ...]
+    """For each output, the position of the input that it merely repeats, or None."""
+
+    @property
+    def output_count(self) -> int:
+        return len(self.passed_on)
 
     def __call__(self, *inputs: Value, captured: Sequence[Value] | None = None) -> list[Value]:
         """Inside a nested block, `captured` gives that block's stand-ins for the outer values."""
@@ -74,6 +82,54 @@ def boxed_call(
     """A host step whose function returns one box."""
     [box] = T.host_call(function, sources, [((), T.OBJECT)], **keywords)
     return Boxed(box, content)
+
+
+def tensors_in(value: Value) -> tuple[Tensor, ...]:
+    match value:
+        case Boxed():
+            return (value.box,)
+        case TensorList():
+            return value.items
+    return () if value is None else (value,)
+
+
+def content_of(value: Tensor | TensorList | Boxed) -> Content:
+    match value:
+        case Boxed():
+            return value.content
+        case TensorList():
+            return Content("seq", value.dtype, outlines(item.shape for item in value.items))
+    return Content("tensor", value.dtype, outlines([value.shape]))
+
+
+def box_of(value: Value) -> Tensor:
+    """A box that holds the value."""
+    function: Callable[..., Any]
+    sources: tuple[Tensor, ...]
+    match value:
+        case Boxed():
+            return value.box
+        case None:
+            function, sources = boxes.empty_box, ()
+        case TensorList():
+            function, sources = boxes.box_list, value.items
+        case _:
+            function, sources = boxes.box, (value,)
+    return T.host_call(function, sources, [((), T.OBJECT)])[0]
+
+
+def unboxed_call(
+    function: Callable[..., Any], sources: Sequence[Tensor], content: Content, **keywords: Any
+) -> Tensor:
+    """A host step whose function returns one of the arrays that `content` describes."""
+    T.require(int(bool(content.outlines)), "the sequence is empty", error=errors.InvalidArgument)
+    T.require(
+        int(len(content.outlines) == 1),
+        f"the result's rank must be known, but may be any of {sorted(map(len, content.outlines))}",
+        error=errors.NotImplemented,
+    )
+    [outline] = content.outlines
+    return T.host_call(function, sources, [(outline, content.dtype)], **keywords)[0]
 
 
 def outlines(shapes: Iterable[Shape | Outline]) -> frozenset[Outline]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -70,3 +71,16 @@ class Signature:
     @cached_property
     def feedable(self) -> dict[str, NodeArg]:
         return {arg.name: arg for arg in (*self.inputs, *self.overridable)}
+
+    def with_sizes(self, sizes: Mapping[str, int]) -> Signature:
+        """The same, with numbers in place of these names of dimensions."""
+
+        def fixed(arg: NodeArg) -> NodeArg:
+            if arg.declared_shape is None:
+                return arg
+            shape = (sizes.get(n, n) if isinstance(n, str) else n for n in arg.declared_shape)
+            return replace(arg, declared_shape=tuple(shape))
+
+        groups = (self.inputs, self.outputs, self.overridable)
+        inputs, outputs, overridable = (tuple(map(fixed, group)) for group in groups)
+        return Signature(inputs, outputs, overridable, self.metadata)

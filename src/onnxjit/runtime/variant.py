@@ -16,6 +16,10 @@ Outline: TypeAlias = tuple[int | None, ...]
 """A shape in which None stands for any size."""
 
 
+class NeedsFeed(Exception):
+    """The model cannot be traced before its inputs are known."""
+
+
 @dataclass(frozen=True, eq=False)
 class Variant:
     given: frozenset[str]
@@ -37,10 +41,8 @@ class Variant:
         )
 
 
-def first_variant(
-    signature: Signature, feed: Feed | None, *, speculate: bool = True
-) -> Variant | None:
-    """The least that must be pinned for `feed`. Without one, None if a rank is left open."""
+def first_variant(signature: Signature, feed: Feed | None, *, speculate: bool = True) -> Variant:
+    """The least that must be pinned for `feed`. Without one, the declared ranks are taken."""
     given = frozenset(arg.name for arg in signature.inputs) if feed is None else frozenset(feed)
     shapes: dict[str, Outline] = {}
     element_ranks: dict[str, frozenset[int]] = {}
@@ -48,7 +50,7 @@ def first_variant(
         arg = signature.feedable[name]
         declared = arg.declared_shape
         if feed is None and declared is None and arg.kind in ("tensor", "seq"):
-            return None
+            raise NeedsFeed
         if arg.kind == "seq":
             fed = frozenset() if feed is None else _ranks(feed[name])
             element_ranks[name] = fed or frozenset([] if declared is None else [len(declared)])

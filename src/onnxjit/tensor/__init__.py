@@ -10,6 +10,7 @@ from onnxjit.tensor.core import (
     from_sizes,
     known_sizes,
     parameter,
+    zero,
 )
 from onnxjit.tensor.dtypes import (
     BF16,
@@ -178,5 +179,5 @@ __all__ = [
     "uniform_value",
     "unsqueeze",
     "where",
-    "window_count",
+    "window_count", "zero",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,13 +24,19 @@ from onnxjit.tensor.core import (
     constant,
     node,
     parameter,
+    zero,
 )
 from onnxjit.tensor.dtypes import BOOL, I64, Array, DType
-from onnxjit.tensor.measure import NotStatic, sizes_of
-from onnxjit.tensor.movement import reshape
+from onnxjit.tensor.measure import NotStatic, sizes_of, static_value
+from onnxjit.tensor.movement import expand, reshape
 from onnxjit.tensor.pointwise import uniform_value
-from onnxjit.tensor.scope import Block, current_scope, fresh_symbol, nested_scope, require
+from onnxjit.tensor.scope import Block, Check, current_scope, fresh_symbol, nested_scope, require
 from onnxjit.tensor.traversal import evaluate, walk
+
+BlockFunction: TypeAlias = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+SIZE_ERRORS = (errors.Fail, errors.InvalidArgument)
+"""What tracing raises for a valid graph that cannot work on the sizes that it is given."""
 
 
 class TensorType(NamedTuple):
@@ -146,13 +152,18 @@ def host_call(
 def branch(
     condition: Tensor,
     arguments: Sequence[Tensor],
-    if_true: Callable[[Sequence[Tensor]], Sequence[Tensor]],
-    if_false: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+    if_true: BlockFunction,
+    if_false: BlockFunction,
 ) -> list[Tensor]:
-    """Run one of two functions of `arguments`. Their results must agree in dtype and rank."""
-    if (known := uniform_value(condition)) is not None:
-        return list((if_true if known else if_false)(arguments))
-    yes, no = (_trace(_types_of(arguments), function) for function in (if_true, if_false))
+    """Run one of two functions of `arguments`. Their results must agree in dtype and rank.
+
+    If the sizes make one of them impossible, that is an error only in a run that takes it.
+    """
+    if condition.is_fixed:
+        return list((if_true if static_value(condition, "it").item() else if_false)(arguments))
+    yes, no = _trace_both(arguments, if_true, if_false)
+    if any(a.rank != b.rank for a, b in zip(yes.results, no.results, strict=False)):
+        static_value(condition, "the choice between results of different ranks")
     _require_alike(yes.results, no.results, "the branches")
     private = _defined_in(yes) | _defined_in(no)
     types, defines = _with_fresh_symbols([
@@ -183,7 +194,7 @@ def loop(
         carried, varying = _with_fresh_symbols(
             [(s, t.dtype) for s, t in zip(shapes, states, strict=True)]
         )
-        block = _trace([TensorType((), I64), *carried, *_types_of(arguments)], trace_body)
+        block = _trace(trace_body, arguments, [TensorType((), I64), *carried])
         following = block.results[1 : 1 + len(states)]
         _require_alike(states, following, "the states before and after a trip")
         widened: list[Sequence[Size | None]] = [
@@ -210,28 +221,66 @@ def always() -> Tensor:
     return constant(True, BOOL)
 
 
-def blame_sources(obstacle: NotStatic, tensors: Sequence[Tensor] = ()) -> None:
-    """Blame what `tensors` are made from too, and what defines the blamed symbols here."""
-    definers = current_scope().definers
-    for roots in (tensors, *([definer] for definer in reversed(definers))):
-        if roots is tensors or not obstacle.sizes.isdisjoint(roots[0].op.defines):
-            ancestors = walk(roots)
-            obstacle.values |= {t.op.name for t in ancestors if isinstance(t.op, Parameter)}
-            obstacle.sizes |= dims.symbols_of(
-                *(size for t in ancestors for size in (*t.shape, *t.op.sizes()))
-            )
+def blame_definers(obstacle: NotStatic) -> None:
+    """For each blamed symbol that the current block computes, blame what it is computed from."""
+    for definer in reversed(current_scope().definers):
+        if not obstacle.sizes.isdisjoint(definer.op.defines):
+            _blame(obstacle, [definer])
+
+
+def _blame(obstacle: NotStatic, tensors: Sequence[Tensor]) -> None:
+    ancestors = walk(tensors)
+    obstacle.values |= {t.op.name for t in ancestors if isinstance(t.op, Parameter)}
+    obstacle.sizes |= dims.symbols_of(*(n for t in ancestors for n in (*t.shape, *t.op.sizes())))
 
 
 def _trace(
-    types: Sequence[TensorType], function: Callable[[Sequence[Tensor]], Sequence[Tensor]]
+    function: BlockFunction, arguments: Sequence[Tensor], varying: Sequence[TensorType] = ()
 ) -> Block:
+    """A block with parameters of the `varying` types, and then one for each argument."""
+    types = [*varying, *(TensorType(x.shape, x.dtype) for x in arguments)]
     with nested_scope() as scope:
         parameters = [parameter(f"#{n}", shape, dtype) for n, (shape, dtype) in enumerate(types)]
-        return scope.block(parameters, function(parameters))
+        try:
+            return scope.block(parameters, function(parameters))
+        except NotStatic as raised:
+            obstacle = raised
+            blame_definers(obstacle)
+    blamed = [n for n in range(len(types)) if f"#{n}" in obstacle.values]
+    obstacle.values = frozenset()
+    if any(n < len(varying) for n in blamed):
+        obstacle.sizes = frozenset()  # it changes from trip to trip, so nothing can settle it
+    else:
+        _blame(obstacle, [arguments[n - len(varying)] for n in blamed])
+    raise obstacle
 
 
-def _types_of(tensors: Sequence[Tensor]) -> list[TensorType]:
-    return [TensorType(tensor.shape, tensor.dtype) for tensor in tensors]
+def _trace_both(
+    arguments: Sequence[Tensor], if_true: BlockFunction, if_false: BlockFunction
+) -> tuple[Block, Block]:
+    try:
+        yes = _trace(if_true, arguments)
+    except SIZE_ERRORS as failure:
+        no = _trace(if_false, arguments)
+        return _failing(failure, no, arguments), no
+    try:
+        return yes, _trace(if_false, arguments)
+    except SIZE_ERRORS as failure:
+        return yes, _failing(failure, yes, arguments)
+
+
+def _failing(failure: errors.Error, twin: Block, arguments: Sequence[Tensor]) -> Block:
+    """A block that fails as soon as it is entered, with results that agree with `twin`'s."""
+    private = _defined_in(twin)
+
+    def filler(like: Tensor) -> Tensor:
+        shape = [0 if n is None else n for n in _common_sizes(like.shape, like.shape, private)]
+        return expand(zero(like.dtype), shape)
+
+    block = _trace(lambda _: [filler(result) for result in twin.results], arguments)
+    # Under speculation an assumption may be at fault, and only the general program can tell.
+    error = None if current_scope().speculates else type(failure)
+    return replace(block, checks=(Check(0, (str(failure),), error),))
 
 
 def _require_alike(left: Sequence[Tensor], right: Sequence[Tensor], what: str) -> None:

@@ -184,6 +184,11 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
     return current_scope().interned.setdefault((array.dtype, array.shape, array.tobytes()), tensor)
 
 
+def zero(dtype: DType) -> Tensor:
+    """A scalar to pad with. Among strings that is the empty one."""
+    return constant("" if dtype == OBJECT else 0, dtype)
+
+
 def from_sizes(sizes: Size | Sequence[Size] | Array, dtype: DType = I64) -> Tensor:
     """A tensor that holds these sizes."""
     array = np.array(sizes, OBJECT)

@@ -1,0 +1,3 @@
+from onnxjit.cli import main
+
+main()

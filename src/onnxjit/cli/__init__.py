@@ -1,0 +1,27 @@
+"""The `onnxjit` command."""
+
+from __future__ import annotations
+
+import sys
+
+import typer
+
+from onnxjit import errors
+from onnxjit.cli.bench import bench
+from onnxjit.cli.run import run
+
+app = typer.Typer(
+    help="Compile ONNX models to native code, and run them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(run)
+app.command()(bench)
+
+
+def main() -> None:
+    try:
+        app(prog_name="onnxjit")
+    except errors.Error as failure:
+        sys.exit(f"error: {failure}")

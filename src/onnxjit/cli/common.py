@@ -1,0 +1,66 @@
+"""What the commands share: their options, and opening a model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from onnxjit.options import SessionOptions
+from onnxjit.session import InferenceSession
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")]
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="An .npz file of inputs, or NAME=FILE.npy for one. The others are generated.",
+    ),
+]
+Dimensions = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=SIZE", help="A named size of generated inputs; else 1."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", metavar="INPUT=2,3", help="The whole shape of a generated input."),
+]
+Threads = Annotated[int, typer.Option(min=0, help="Threads for each run; 0 uses all cores.")]
+
+
+def print_out(renderable: object) -> None:
+    """Names from a model may hold brackets and colons, so nothing is read as markup."""
+    Console(markup=False, highlight=False, emoji=False).print(renderable)
+
+
+def open_session(model: Path, threads: int) -> InferenceSession:
+    options = SessionOptions(intra_op_num_threads=threads)
+    console = Console(stderr=True)
+    if console.is_terminal:
+        options.on_compile_progress = _ProgressBar(console)
+    try:
+        return InferenceSession(model, options)
+    except BaseException:
+        console.show_cursor()
+        raise
+
+
+class _ProgressBar:
+    """Shown while kernels are being compiled, and then erased."""
+
+    def __init__(self, console: Console) -> None:
+        columns = ("Compiling", BarColumn(), MofNCompleteColumn(), "kernels", TimeElapsedColumn())
+        self._bar = Progress(*columns, console=console, transient=True)
+        self._task = self._bar.add_task("")
+
+    def __call__(self, done: int, total: int) -> None:
+        self._bar.update(self._task, completed=done, total=total)
+        if done < total:
+            self._bar.start()
+        else:
+            self._bar.stop()

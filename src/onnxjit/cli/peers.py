@@ -1,0 +1,50 @@
+"""Other runtimes, for `onnxjit bench` to compare with."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from onnxjit import errors
+
+Runner: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
+
+
+def import_peer(name: str) -> ModuleType:
+    if name not in PEERS:
+        raise errors.InvalidArgument(f"unknown engine {name!r}: choose from {', '.join(PEERS)}")
+    # Both report usage over the network unless they are told not to before they are imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise errors.InvalidArgument(f"{name} is not installed: pip install {name}") from None
+
+
+def _open_onnxruntime(onnxruntime: ModuleType, model: Path, threads: int) -> Runner:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda feed: session.run(None, feed)
+
+
+def _open_openvino(openvino: ModuleType, model: Path, threads: int) -> Runner:
+    config = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        # Left alone it computes in bfloat16, and quantizes what meets compressed weights.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+    }
+    request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
+    return lambda feed: request.infer(feed, share_inputs=True).to_tuple()
+
+
+PEERS = {"onnxruntime": _open_onnxruntime, "openvino": _open_openvino}

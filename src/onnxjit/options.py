@@ -1,0 +1,87 @@
+"""Settings for sessions and runs, under ONNX Runtime's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from onnxjit import errors
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True, kw_only=True)
+class SessionOptions:
+    intra_op_num_threads: int = 0
+    """How many threads one run may use. 0 stands for all the cores that the process may use."""
+    on_compile_progress: Callable[[int, int], None] | None = None
+    """Called with the number of kernels that are compiled, and the number there are."""
+    config_entries: dict[str, str] = field(default_factory=dict)
+    dimension_overrides: dict[str, int] = field(default_factory=dict)
+
+    # These steer parts of ONNX Runtime that a compiled program does not have.
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self.config_entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self.config_entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        """Compile for just this size of the dimension."""
+        if size < 0:
+            raise errors.InvalidArgument(f"the dimension {name!r} cannot have the size {size}")
+        self.dimension_overrides[name] = int(size)
+
+
+@dataclass(slots=True, kw_only=True)
+class RunOptions:
+    terminate: bool = False
+    """While it is set, runs with these options fail."""
+    config_entries: dict[str, str] = field(default_factory=dict)
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    only_execute_path_to_fetches: bool = False
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self.config_entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self.config_entries, key)
+
+
+def _entry(entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise RuntimeError(f"the options have no configuration with the key {key!r}")
+    return entries[key]

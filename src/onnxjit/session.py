@@ -1,0 +1,144 @@
+"""`InferenceSession`, which behaves as ONNX Runtime's does."""
+
+from __future__ import annotations
+
+import copy
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnxjit import errors
+from onnxjit.environment import CPU_PROVIDER, get_available_providers
+from onnxjit.options import RunOptions, SessionOptions
+from onnxjit.programs import Programs
+from onnxjit.runtime.feeds import check_feed
+from onnxjit.runtime.signature import ModelMetadata, NodeArg
+
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
+ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
+
+
+class InferenceSession:
+    """A model, compiled for this CPU. Any number of threads may run it at once."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **ignored: Any,
+    ) -> None:
+        self._source = _source(path_or_bytes)
+        # Libraries written for ONNX Runtime read this private attribute.
+        self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._options = _snapshot(sess_options or SessionOptions())
+        _check_providers(providers, provider_options)
+        self._programs = Programs(self._source, self._options)
+        self._try_run = self._programs.fast_path
+        self._positions = {arg.name: n for n, arg in enumerate(self.get_outputs())}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The outputs that are named, or all of them if none is."""
+        outputs = self._try_run(input_feed)
+        if type(outputs) is list and not output_names and run_options is None:
+            return outputs
+        if run_options is not None and run_options.terminate:
+            raise errors.Fail("the run was stopped, because terminate was set")
+        if type(outputs) is not list:
+            outputs = self._programs.run(check_feed(self._programs.signature, input_feed))
+            self._try_run = self._programs.fast_path
+        if not output_names:
+            return outputs
+        named = []
+        try:
+            for name in output_names:  # faster than a comprehension, which is a call of its own
+                named.append(outputs[self._positions[name]])
+        except KeyError:
+            raise self._unknown_output(output_names) from None
+        return named
+
+    def get_inputs(self) -> list[NodeArg]:
+        return list(self._programs.signature.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        return list(self._programs.signature.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._programs.signature.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self._programs.signature.metadata)
+
+    def get_session_options(self) -> SessionOptions:
+        return _snapshot(self._options)
+
+    def get_providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider: {} for provider in self.get_providers()}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        _check_providers(providers, provider_options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy loads the model anew."""
+        return type(self), (self._source, replace(self._options, on_compile_progress=None))
+
+    def _unknown_output(self, names: Sequence[str]) -> Exception:
+        if isinstance(names, str):
+            return TypeError(f"the output names must be a list, such as [{names!r}]")
+        name = next(name for name in names if name not in self._positions)
+        return errors.InvalidArgument(
+            f"Invalid output name: {name}. The model's outputs are {list(self._positions)}."
+        )
+
+
+def _source(path_or_bytes: object) -> Path | bytes:
+    if isinstance(path_or_bytes, bytes):
+        return path_or_bytes
+    if isinstance(path_or_bytes, str | os.PathLike):
+        return Path(path_or_bytes).absolute()
+    raise TypeError(
+        f"Unable to load from type {type(path_or_bytes).__name__}: pass a path, or bytes such as"
+        " those of model.SerializeToString()"
+    )
+
+
+def _snapshot(options: SessionOptions) -> SessionOptions:
+    """Callers reuse their options, and change them, for further sessions."""
+    if not isinstance(options, SessionOptions):
+        raise TypeError(f"expected onnxjit.SessionOptions, got {type(options)}")
+    if options.intra_op_num_threads < 0:
+        raise errors.InvalidArgument(
+            f"intra_op_num_threads cannot be negative, but is {options.intra_op_num_threads}"
+        )
+    return replace(
+        options,
+        config_entries=dict(options.config_entries),
+        dimension_overrides=dict(options.dimension_overrides),
+    )
+
+
+def _check_providers(providers: Providers | None, options: ProviderOptions | None) -> None:
+    if isinstance(providers, str):
+        raise ValueError(f"providers must be a list, such as [{providers!r}]")
+    if options and len(options) != len(providers or ()):
+        raise ValueError("'providers' and 'provider_options' should be the same length")
+    available = get_available_providers()
+    for provider in providers or ():
+        name = provider if isinstance(provider, str) else provider[0]
+        if name not in available:
+            message = f"The provider {name!r} is not available. Using {', '.join(available)}."
+            warnings.warn(message, UserWarning, stacklevel=3)
