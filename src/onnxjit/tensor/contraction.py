@@ -35,16 +35,20 @@ class Conv(Contraction):
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
     before: tuple[Size, ...]
+    after: tuple[Size, ...]
     groups: int
 
     def sizes(self) -> Sequence[Size]:
-        return self.before
+        return (*self.before, *self.after)
+
+    def source_pixel(self, pixel: Sequence[Size], tap: Sequence[Size]) -> tuple[Size, ...]:
+        axes = zip(pixel, self.strides, tap, self.dilations, self.before, strict=True)
+        return tuple(at * stride + step * gap - shift for at, stride, step, gap, shift in axes)
 
     def evaluate(self, at: Evaluation, /, x: Array, weights: Array, fill: Array) -> Array:
         wide = F64 if is_float(at.dtype) else at.dtype
         *kernel, depth, _ = weights.shape
-        space, before = at.shape[1:-1], list(map(at.size, self.before))
-        after = np.multiply(space, self.strides) + np.multiply(kernel, self.dilations)
+        space, before, after = at.shape[1:-1], map(at.size, self.before), map(at.size, self.after)
         amounts = [(0, 0), *zip(before, after, strict=True), (0, 0)]
         padded = np.pad(x.astype(wide), amounts, constant_values=fill.astype(wide))
         total = np.zeros((*at.shape[:-1], self.groups, at.shape[-1] // self.groups), wide)
@@ -81,6 +85,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 def window_count(size: Size, kernel: Size, stride: int, dilation: int) -> Size:
     """How many windows fit along an axis whose `size` includes its padding."""
+    require(dims.at_most(1, kernel), "a window cannot be empty")
     span = (kernel - 1) * dilation + 1
     fits = dims.at_most(span - stride, size)
     require(fits, "a window of ", span, " does not fit in ", size, error=errors.InvalidArgument)
@@ -119,7 +124,7 @@ def convolve(
     if 0 in (*shape, *weights.shape):
         return full(shape, 0, x.dtype)
     x = expand(x, (*x.shape[:-1], depth * groups))
-    op = Conv(tuple(strides), tuple(dilations), tuple(before), groups)
+    op = Conv(tuple(strides), tuple(dilations), tuple(before), tuple(after), groups)
     return node(op, [x, weights, constant(0, x.dtype)], shape, x.dtype)
 
 

@@ -85,7 +85,7 @@ def _entered(scope: Scope) -> Iterator[Scope]:
 
 
 def fresh_symbol(least: int = 0, most: Size = dims.LARGEST_SIZE, guess: int = 128) -> Symbol:
-    return dims.symbol(f"n{next(current_scope().serials)}", least, most, guess)
+    return dims.symbol(f"#{next(current_scope().serials)}", least, most, guess)
 
 
 def require(

@@ -1,0 +1,29 @@
+"""From traced tensors to a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxjit.emit.program import emit_program
+from onnxjit.jit import target as targets
+from onnxjit.lower.block import lower_block
+from onnxjit.lower.placement import Weights
+from onnxjit.lower.rules import apply_rules
+from onnxjit.runtime.program import Program
+from onnxjit.tensor import Block
+from onnxjit.tensor.core import Parameter
+
+
+def compile_block(
+    block: Block,
+    *,
+    target: targets.Target | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Program:
+    """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
+    target = target or targets.default()
+    weights = Weights()
+    procedure = lower_block(apply_rules(block), weights, target)
+    inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
+    outputs = [result.dtype for result in block.results]
+    return emit_program(procedure, inputs, outputs, weights.handles.objects, target, progress)

@@ -1,0 +1,111 @@
+"""Everything about a program but its code: frame words, data, messages and tables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxjit import dims, errors
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.emit.support import ALIGNMENT
+from onnxjit.kernels.base import THREADS, Kernel, emit_kernel
+from onnxjit.lower import steps as S
+from onnxjit.runtime import memory
+from onnxjit.runtime.frame import Frame
+from onnxjit.runtime.program import HostStep, KernelStep, Message, Port
+from onnxjit.tensor import Array
+from onnxjit.tensor.indexing import out_of_range
+
+
+_REPORTED = dims.symbol("#reported")
+
+
+class Ledger:
+    def __init__(self, target: k.Target) -> None:
+        self.target = target
+        self.frame_words = int(Frame.END)
+        self.cells = [int(Frame.SCRATCH)]
+        self.messages: list[Message] = []
+        self.host_steps: list[HostStep] = []
+        self.kernel_steps: list[KernelStep] = []
+        self.routines: dict[int, k.Routine] = {}
+        """By the frame word that holds each one's address."""
+        self.buffer_words: dict[S.Buffer, int] = {}
+        self._symbol_words: dict[Symbol, int] = {THREADS: Frame.THREADS}
+        self._kernels: dict[tuple[Kernel, int], tuple[int, list[Symbol]]] = {}
+        self._data: list[tuple[int, Array]] = []
+        self._data_bytes = 0
+        self._weight_offsets: dict[S.Buffer, int] = {}
+
+    def new_words(self, count: int) -> int:
+        self.frame_words += count
+        return self.frame_words - count
+
+    def new_cell(self) -> int:
+        self.cells.append(self.new_words(2))
+        return self.cells[-1]
+
+    def new_port(self, array: S.Dense, *, is_late: bool = False) -> Port:
+        return Port(self.new_words(1 + len(array.shape)), array.dtype, len(array.shape), is_late)
+
+    def symbol_word(self, symbol: Symbol) -> int:
+        if symbol not in self._symbol_words:
+            self._symbol_words[symbol] = self.new_words(1)
+        return self._symbol_words[symbol]
+
+    def buffer_word(self, buffer: S.Buffer) -> int:
+        """The word that holds its address. The next is for the arena's use."""
+        if buffer not in self.buffer_words:
+            self.buffer_words[buffer] = self.new_words(2)
+        return self.buffer_words[buffer]
+
+    def address(self, buffer: S.Buffer) -> tuple[int, int]:
+        """A frame word, and the bytes to add to it."""
+        if buffer.contents is None:
+            return self.buffer_word(buffer), 0
+        if buffer not in self._weight_offsets:
+            self._weight_offsets[buffer] = self.add_data(buffer.contents)
+        return Frame.DATA, self._weight_offsets[buffer]
+
+    def status(self, parts: Sequence[str | Size], error: type[errors.Error] | None) -> int:
+        """The status that stands for a message, whose run-time sizes will be reported."""
+        texts = tuple(str(part) if isinstance(part, str | int) else None for part in parts)
+        self.messages.append(Message(texts, error))
+        return len(self.messages)
+
+    def step_entry(self, launch: S.Launch, tasks_word: int) -> list[int]:
+        """A row of the table that `support.RUN_STEPS` reads."""
+        key = launch.kernel, len(launch.operands)
+        if key not in self._kernels:
+            word = self.new_words(1)
+            self.routines[word], symbols = emit_kernel(*key, self.target)
+            self._kernels[key] = word, symbols
+        word, symbols = self._kernels[key]
+        pairs = [*map(self._operand, launch.operands), *((self.symbol_word(s), 0) for s in symbols)]
+        self.kernel_steps.append(KernelStep(self.routines[word].name, launch.origins))
+        return [word, tasks_word, 2 * len(pairs), *(number for pair in pairs for number in pair)]
+
+    def add_data(self, array: Array) -> int:
+        offset = self._data_bytes
+        self._data.append((offset, array))
+        self._data_bytes += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+        return offset
+
+    def join_data(self) -> Array:
+        data = memory.allocate(self._data_bytes + ALIGNMENT)
+        for offset, array in self._data:
+            np.copyto(
+                data[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape), array
+            )
+        return data
+
+    def _operand(self, operand: S.Operand) -> tuple[int, int]:
+        match operand:
+            case S.Immediate():
+                return Frame.ZERO, operand.bits
+            case S.IndexMessage():
+                message = operand.origin, ": ", *out_of_range(_REPORTED, _REPORTED)
+                return Frame.ZERO, self.status(message, errors.InvalidArgument)
+        return self.address(operand)

@@ -1,0 +1,89 @@
+"""A program's two entry points.
+
+`prepare` checks the inputs' sizes and works out the outputs', so that the caller can allocate
+them. `execute` does the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnxjit import dims, errors
+from onnxjit import jit as k
+from onnxjit.emit.frame import FrameCode
+from onnxjit.emit.ledger import Ledger
+from onnxjit.emit.pool import WORDS
+from onnxjit.emit.procedures import run_segment
+from onnxjit.emit.support import support_image
+from onnxjit.jit.linker import link
+from onnxjit.lower.steps import Procedure
+from onnxjit.plan.segments import plan
+from onnxjit.runtime.program import Program
+
+
+def emit_program(
+    procedure: Procedure,
+    input_dtypes: Mapping[str, k.DType],
+    output_dtypes: Sequence[k.DType],
+    objects: Sequence[Any],
+    target: k.Target,
+    progress: Callable[[int, int], None] | None,
+) -> Program:
+    ledger = Ledger(target)
+    symbols = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))
+    inputs = {
+        name: ledger.new_port(replace(array, dtype=dtype))
+        for (name, dtype), array in zip(input_dtypes.items(), procedure.parameters, strict=True)
+    }
+    outputs = {
+        array: ledger.new_port(
+            replace(array, dtype=dtype), is_late=not dims.symbols_of(*array.shape) <= symbols
+        )
+        for dtype, array in zip(output_dtypes, procedure.results, strict=True)
+    }
+    early = {array.buffer: port.word for array, port in outputs.items() if not port.is_late}
+    ledger.buffer_words.update(early)
+    first, *others = plan(procedure, symbols, provided=early)
+
+    def prepare(words: k.Pointer) -> None:
+        frame = FrameCode(ledger, words)
+        unread = set(symbols)
+        for (name, port), array in zip(inputs.items(), procedure.parameters, strict=True):
+            actual = frame.read_port(port, array, list(unread))
+            unread.difference_update(array.shape)
+            frame.check_shape(
+                actual, array.shape, f"input {name!r}", errors.InvalidArgument, assumed=True
+            )
+        frame.check(first.checks)
+        for array, port in outputs.items():
+            if not port.is_late:
+                frame.write_port(port, array)
+
+    def execute(words: k.Pointer) -> None:
+        frame = FrameCode(ledger, words)
+        for segment in (replace(first, checks=[]), *others):
+            run_segment(frame, segment)
+        for array, port in outputs.items():
+            if port.is_late:
+                frame.write_port(port, array)
+
+    exports = {
+        body.__name__: k.define(body.__name__, target, [WORDS], body) for body in (prepare, execute)
+    }
+    return Program(
+        code=link(
+            exports | {str(word): routine for word, routine in ledger.routines.items()}, progress
+        ),
+        support=support_image(target.baseline),
+        data=ledger.join_data(),
+        frame_words=ledger.frame_words,
+        cells=tuple(ledger.cells),
+        inputs=inputs,
+        outputs=tuple(outputs.values()),
+        host_steps=tuple(ledger.host_steps),
+        kernel_steps=tuple(ledger.kernel_steps),
+        messages=tuple(ledger.messages),
+        objects=tuple(objects),
+    )

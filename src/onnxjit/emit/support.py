@@ -1,0 +1,135 @@
+"""The functions that every program calls. Each leaves any failure in the frame's status."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from onnxjit import jit as k
+from onnxjit.emit import binding, pool
+from onnxjit.emit.pool import WORDS
+from onnxjit.jit.linker import link
+from onnxjit.runtime.frame import Frame, Status
+from onnxjit.runtime.image import Image
+from onnxjit.runtime.memory import HUGE_PAGE
+
+RESERVE, PLACE, RUN_STEPS = "onnxjit_reserve", "onnxjit_place", "onnxjit_run_steps"
+ALIGNMENT = 64
+MOST_BYTES = 1 << 46
+
+_MADV_HUGEPAGE = 14
+_CLOCK_MONOTONIC = 1
+
+
+@cache
+def support_image(target: k.Target) -> Image:
+    return link({
+        RESERVE: _reserve(target),
+        PLACE: _place(target),
+        RUN_STEPS: _run_steps(target),
+        "onnxjit_work": pool.work(target),
+        "onnxjit_call": binding.call(target),
+    })  # fmt: skip
+
+
+def fail(frame: k.Pointer, status: k.Integer) -> None:
+    frame[Frame.STATUS] = status
+    k.leave()
+
+
+def stop_if_failed(frame: k.Pointer) -> None:
+    with k.when(frame[Frame.STATUS].ne(0)):
+        k.leave()
+
+
+def stop_if_cancelled(frame: k.Pointer) -> None:
+    with k.when(k.atomic_load(frame.pointer_at(Frame.CANCEL, k.I64)).ne(0)):
+        fail(frame, Status.CANCELLED)
+
+
+@cache
+def _reserve(target: k.Target) -> k.Routine:
+    """`(frame, cell, size, kept)` gives a cell room for `size` bytes, keeping its first `kept`."""
+
+    def body(frame: k.Pointer, cell: k.Pointer, size: k.Value, kept: k.Value) -> None:
+        with k.when(size < cell[1]):
+            k.leave()
+        with k.when(size > MOST_BYTES):
+            fail(frame, Status.OUT_OF_MEMORY)
+        alignment = k.select(size >= HUGE_PAGE // 2, HUGE_PAGE, ALIGNMENT)
+        capacity = (size + kept + alignment) & -alignment  # what is appended to doubles
+        block = k.call_for_pointer("aligned_alloc", alignment, capacity)
+        with k.when(block.address.eq(0)):
+            fail(frame, Status.OUT_OF_MEMORY)
+        with k.when(alignment.eq(HUGE_PAGE)):
+            k.call_for(k.I32, "madvise", block, capacity, k.literal(_MADV_HUGEPAGE, k.I32))
+        k.copy_bytes(block, cell.pointer_at(0, k.U8), kept)
+        k.call("free", cell.pointer_at(0, k.U8))
+        cell.set_pointer(0, block)
+        cell[1] = capacity
+
+    return k.define("reserve", target, [WORDS, WORDS, k.I64, k.I64], body)
+
+
+def _place(target: k.Target) -> k.Routine:
+    """`(frame, table, cell, scratch)` lays out a segment's buffers, and sees to its scratch.
+
+    The table is a count, and then for each buffer, lowest first: its frame word, the word that
+    holds its size, a count, and the frame words of that many buffers that lie below it. The word
+    after a buffer's own holds the offset of its end.
+    """
+
+    def body(frame: k.Pointer, table: k.Pointer, cell: k.Pointer, scratch: k.Value) -> None:
+        total, cursor = k.Variable(0), k.Variable(1)
+        for _ in k.loop(table[0]):
+            entry, start = table + cursor.value, k.Variable(0)
+            for below in k.loop(entry[2]):
+                start.value = k.larger(start.value, frame[entry[3 + below] + 1])
+            end = k.smaller(start.value + frame[entry[1]], 2 * MOST_BYTES)
+            frame[entry[0] + 1] = end
+            total.value = k.larger(total.value, end)
+            cursor.value += 3 + entry[2]
+        k.call(_reserve(target), frame, cell, total.value, 0)
+        cursor.value = 1
+        for _ in k.loop(table[0]):
+            entry = table + cursor.value
+            start_offset = frame[entry[0] + 1] - frame[entry[1]]
+            frame.set_pointer(entry[0], cell.pointer_at(0, k.U8) + start_offset)
+            cursor.value += 3 + entry[2]
+        with k.when(scratch > frame[Frame.SCRATCH_SHARE]):
+            k.call(
+                _reserve(target), frame, frame + Frame.SCRATCH, scratch * frame[Frame.THREADS], 0
+            )
+            stop_if_failed(frame)
+            frame[Frame.SCRATCH_SHARE] = scratch
+
+    return k.define("place", target, [WORDS, WORDS, WORDS, k.I64], body)
+
+
+def _run_steps(target: k.Target) -> k.Routine:
+    """`(frame, table, first, end)` launches the steps with these numbers.
+
+    Each step in the table is the frame word of its kernel, the frame word of its count of tasks,
+    and the number of words of its operands, which follow.
+    """
+
+    def body(frame: k.Pointer, table: k.Pointer, first: k.Value, end: k.Value) -> None:
+        profile, cursor = frame.pointer_at(Frame.PROFILE, k.I64), k.Variable(0)
+        for number in k.loop(first, end):
+            step = table + cursor.value
+            arguments = frame, frame.pointer_at(step[0], k.I64), step + 3, frame[step[1]]
+            for is_timed in k.both_ways(profile.address.ne(0)):
+                start = _nanoseconds() if is_timed else 0
+                k.call(pool.launch(target), *arguments)
+                if is_timed:
+                    profile[number] += _nanoseconds() - start
+            stop_if_failed(frame)
+            stop_if_cancelled(frame)
+            cursor.value += 3 + step[2]
+
+    return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64], body)
+
+
+def _nanoseconds() -> k.Value:
+    time = k.stack(k.I64, 2)
+    k.call_for(k.I32, "clock_gettime", k.literal(_CLOCK_MONOTONIC, k.I32), time)
+    return time[0] * 1_000_000_000 + time[1]

@@ -1,0 +1,85 @@
+"""The kernel language, used as `from onnxjit import jit as k`, and its way to machine code."""
+
+from onnxjit.jit.arithmetic import (
+    absolute,
+    any_lane,
+    at_least,
+    at_most,
+    ceildiv,
+    fma,
+    lanes_of,
+    larger,
+    quotient,
+    reduce_lanes,
+    shuffle,
+    smaller,
+    transpose,
+    with_lane,
+    with_overflow,
+    zeros_like,
+)
+from onnxjit.jit.builder import Routine, at_entry, current_target
+from onnxjit.jit.flow import (
+    PointerTo,
+    both_ways,
+    call,
+    call_for,
+    call_for_pointer,
+    define,
+    first_lanes,
+    forever,
+    leave,
+    loop,
+    null,
+    pause,
+    vectors,
+    when,
+)
+from onnxjit.jit.memory import (
+    Lanes,
+    Pointer,
+    Variable,
+    atomic_add,
+    atomic_load,
+    atomic_store,
+    compare_and_swap,
+    copy_bytes,
+    fill_bytes,
+    select_pointer,
+    stack,
+)
+from onnxjit.jit.sizes import SizeEvaluator
+from onnxjit.jit.target import Target
+from onnxjit.jit.values import (
+    BOOL,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    DType,
+    Integer,
+    Number,
+    Value,
+    as_value,
+    intrinsic,
+    literal,
+    select,
+    vector,
+)
+
+__all__ = [
+    "BOOL", "F32", "F64", "I16", "I32", "I64", "I8", "U16", "U32", "U64", "U8", "DType", "Integer",
+    "Lanes", "Number", "Pointer", "PointerTo", "Routine", "SizeEvaluator", "Target", "Value",
+    "Variable", "absolute", "any_lane", "as_value", "at_entry", "at_least", "at_most", "atomic_add",
+    "atomic_load", "atomic_store", "both_ways", "call", "call_for", "call_for_pointer", "ceildiv",
+    "compare_and_swap", "copy_bytes", "current_target", "define", "fill_bytes", "first_lanes",
+    "fma", "forever", "intrinsic", "lanes_of", "larger", "leave", "literal", "loop", "null",
+    "pause", "quotient", "reduce_lanes", "select", "select_pointer", "shuffle", "smaller", "stack",
+    "transpose", "vector", "vectors", "when", "with_lane", "with_overflow", "zeros_like",
+]  # fmt: skip

@@ -1,0 +1,126 @@
+"""Arithmetic and lane movement beyond Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from onnxjit.jit.builder import builder
+from onnxjit.jit.values import (
+    BOOL,
+    I32,
+    I64,
+    U64,
+    Integer,
+    Number,
+    Value,
+    alike,
+    as_value,
+    call_text,
+    emit,
+    intrinsic,
+    literal,
+    select,
+    suffix,
+    vector,
+)
+
+
+def smaller(left: Integer, right: Integer) -> Integer:
+    """Works on Python's integers too, as do `larger`, `quotient` and `ceildiv`."""
+    if isinstance(left, int) and isinstance(right, int):
+        return min(left, right)
+    return select(left < right, left, right)
+
+
+def larger(left: Integer, right: Integer) -> Integer:
+    if isinstance(left, int) and isinstance(right, int):
+        return max(left, right)
+    return select(left > right, left, right)
+
+
+def quotient(dividend: Integer, divisor: Integer) -> Integer:
+    """For a dividend that is not negative and a positive divisor."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor
+    return (as_value(dividend).view(U64) // as_value(divisor).view(U64)).view(I64)
+
+
+def ceildiv(dividend: Integer, divisor: Integer) -> Integer:
+    return quotient(dividend + (divisor - 1), divisor)
+
+
+def at_least(x: Value, bound: Number) -> Value:
+    """A maximum in one instruction, which passes on a NaN in `x` and ignores one in `bound`."""
+    return select(x < bound, bound, x)
+
+
+def at_most(x: Value, bound: Number) -> Value:
+    return select(x > bound, bound, x)
+
+
+def fma(left: Number, right: Number, addend: Number) -> Value:
+    """`left * right + addend`, with one rounding where the CPU can do that."""
+    a, b, c = alike(left, right, addend)
+    return intrinsic("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
+
+
+def with_overflow(name: str, left: Integer, right: Integer) -> tuple[Value, Value]:
+    """The result of "add" or "mul" on int64, and whether it overflowed."""
+    operands = as_value(left), as_value(right)
+    pair = builder().define(call_text(f"llvm.s{name}.with.overflow.i64", "{i64, i1}", *operands))
+    part = f"extractvalue {{i64, i1}} {pair}"
+    return emit(f"{part}, 0", I64), emit(f"{part}, 1", BOOL)
+
+
+def any_lane(mask: Value) -> Value:
+    if mask.lanes == 1:
+        return mask
+    return emit(call_text(f"llvm.vector.reduce.or.{suffix(mask)}", "i1", mask), BOOL)
+
+
+def shuffle(left: Value, right: Value, picks: Iterable[int]) -> Value:
+    """Lanes picked from `left` and `right` laid end to end."""
+    order = vector(list(picks), I32)
+    return emit(f"shufflevector {left}, {right}, {order}", left.dtype, order.lanes)
+
+
+def lanes_of(x: Value, start: int, count: int) -> Value:
+    return x[start] if count == 1 else shuffle(x, x, range(start, start + count))
+
+
+def with_lane(x: Value, lane: Integer, element: Value) -> Value:
+    if x.lanes == 1:
+        return element
+    return emit(f"insertelement {x}, {element}, {as_value(lane)}", x.dtype, x.lanes)
+
+
+def reduce_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine the lanes, a power of two in number, by halves."""
+    while (half := x.lanes // 2) > 0:
+        x = combine(lanes_of(x, 0, half), lanes_of(x, half, half))
+    return x
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors, whose side is a power of two."""
+    side, rows = len(rows), list(rows)
+    step = 1
+    while step < side:
+        # Swap the off-diagonal blocks of every square that is two steps wide.
+        upper = [side + lane - step if lane & step else lane for lane in range(side)]
+        lower = [side + lane if lane & step else lane + step for lane in range(side)]
+        for row in (row for row in range(side) if not row & step):
+            pair = rows[row], rows[row + step]
+            rows[row], rows[row + step] = shuffle(*pair, upper), shuffle(*pair, lower)
+        step *= 2
+    return rows
+
+
+def absolute(x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return intrinsic("fabs", x)
+    return select(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+def zeros_like(x: Value) -> Value:
+    return literal(0, x.dtype, x.lanes)

@@ -1,0 +1,117 @@
+"""Vector exp, log, erf and their kin for float32, as polynomials.
+
+The coefficients are minimax fits of relative error. The stated bounds are tested.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from onnxjit.jit.arithmetic import absolute, at_least, at_most, fma, with_lane, zeros_like
+from onnxjit.jit.builder import current_target
+from onnxjit.jit.flow import call_for
+from onnxjit.jit.values import (
+    F32,
+    I16,
+    I32,
+    Value,
+    alike,
+    call_text,
+    emit,
+    literal,
+    select,
+)
+
+_LN2_HIGH = 0.693359375
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23
+"""Adding this leaves the nearest integer in the low bits of a float."""
+
+_EXP = (1.0, 0.999999702, 0.499991477, 0.166676387, 0.041898232, 0.00829025917)
+_LOG = (
+    -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
+    -0.132429853, 0.129044935, -0.0762185603,
+)  # fmt: skip
+_ERF = (
+    (1.12837911, 0.190406084, 0.0527486652, 0.00376559887, 0.000284882059, 2.05008678e-06),
+    (1.0, 0.502075732, 0.11410895, 0.0149691803, 0.00116253062, 3.80916754e-05),
+)
+_TANH = (
+    (1.0, 0.133797124, 0.00349402707, 2.05833585e-05, 1.33189069e-08),
+    (1.0, 0.467130274, 0.025871044, 0.000328308059, 7.76195066e-07),
+)
+
+
+def exp(x: Value) -> Value:
+    """Within 3 ULP. Results below the least normal float are 0: subnormals are slow."""
+    shifted = fma(at_most(x, 89.0), 1 / math.log(2), _ROUNDER)
+    twos = shifted - _ROUNDER
+    rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, at_most(x, 89.0)))
+    vanishes = x < -87.3365
+    return _scale(_polynomial(rest, _EXP), twos, shifted, vanishes)
+
+
+def log(x: Value) -> Value:
+    """Within 2 ULP."""
+    subnormal = x < 2.0**-126
+    bits = select(subnormal, x * 2.0**24, x).view(I32)
+    twos = (bits - 0x3F3504F3) >> 23  # leaves a fraction between √½ and √2
+    near_zero = (bits - (twos << 23)).view(F32) - 1
+    exponent = select(subnormal, twos - 24, twos).to(F32)
+    small = fma(near_zero * near_zero, _polynomial(near_zero, _LOG), exponent * _LN2_LOW)
+    result = fma(exponent, _LN2_HIGH, small + near_zero)
+    not_positive = select(x.eq(0), literal(-math.inf, F32), math.nan)
+    return select(x > 0, select(x < math.inf, result, x), not_positive)
+
+
+def erf(x: Value) -> Value:
+    """Within 7 ULP."""
+    return _odd_ratio(x, _ERF, 3.92)
+
+
+def tanh(x: Value) -> Value:
+    """Within 7 ULP."""
+    return _odd_ratio(x, _TANH, 9.02)
+
+
+def sigmoid(x: Value) -> Value:
+    """Within 4 ULP, for normal results."""
+    small = exp(-absolute(x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+def from_libm(name: str, *operands: Value) -> Value:
+    """A function of the C library, lane by lane."""
+    first, *_ = spread = alike(*operands)
+    name += "f" if first.dtype == F32 else ""
+    result = zeros_like(first)
+    for lane in range(first.lanes):
+        result = with_lane(result, lane, call_for(first.dtype, name, *(x[lane] for x in spread)))
+    return result
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = literal(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _odd_ratio(x: Value, fit: Sequence[Sequence[float]], saturation: float) -> Value:
+    """An odd function that rises to exactly 1 at `saturation`."""
+    x = at_least(at_most(x, 2 * saturation), -2 * saturation)
+    above, below = (_polynomial(x * x, coefficients) for coefficients in fit)
+    return at_least(at_most(x * above / below, 1.0), -1.0)
+
+
+def _scale(x: Value, twos: Value, shifted: Value, vanishes: Value) -> Value:
+    """`x * 2**twos`, or 0 where it vanishes. `shifted` is `twos + _ROUNDER`."""
+    if current_target().lanes == x.lanes == 16:
+        kept = emit(f"bitcast {~vanishes} to i16", I16)
+        operands = (x, twos, zeros_like(x), kept, literal(4, I32))
+        return emit(call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands), F32, 16)
+    # 2**128 is no float, so the last doubling of the largest results is done apart.
+    largest = twos > 127
+    power = ((select(largest, shifted - 1, shifted).view(I32) + 127) << 23).view(F32)
+    return select(vanishes, 0, select(largest, x + x, x) * power)

@@ -1,0 +1,66 @@
+"""Computing symbolic sizes in generated code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnxjit import dims
+from onnxjit.dims import Dim, Size, Symbol
+from onnxjit.dims.functions import Function, Max, Min, Quotient
+from onnxjit.dims.polynomial import monomial_order
+from onnxjit.jit.arithmetic import larger, quotient, smaller
+from onnxjit.jit.values import I64, Integer, Value, as_value
+
+
+class SizeEvaluator:
+    """Emits the arithmetic of sizes, each part once. A symbol's value may be a vector."""
+
+    def __init__(self, value_of: Callable[[Symbol], Integer]) -> None:
+        self._value_of = value_of
+        self._known: dict[Dim, Integer] = {}
+
+    def __call__(self, size: Size) -> Integer:
+        if not isinstance(size, Dim):
+            return size
+        known = self._known.get(size)
+        if known is None or (isinstance(known, Value) and not known.region.is_open):
+            known = self._known[size] = self._compute(size)
+        return known
+
+    def add(self, left: Integer, right: Integer) -> Integer:
+        return left + right
+
+    def multiply(self, left: Integer, right: Integer) -> Integer:
+        return left * right
+
+    def _compute(self, size: Dim) -> Integer:
+        if isinstance(size, Symbol):
+            return self._value_of(size)
+        if isinstance(size, Function):
+            return self._apply(size, *map(self, size.arguments))
+        total: Integer = size.terms.get((), 0)
+        # Older symbols belong to outer loops; summing them first lets that part be hoisted.
+        for monomial in sorted(filter(None, size.terms), key=lambda m: monomial_order(m)[::-1]):
+            term: Integer = size.terms[monomial]
+            for atom in monomial:
+                term = self(atom) if _is(term, 1) else self.multiply(term, self(atom))
+            total = term if _is(total, 0) else self.add(total, term)
+        return total
+
+    def _apply(self, function: Function, *arguments: Integer) -> Integer:
+        match function:
+            case Min():
+                return smaller(*arguments)
+            case Max():
+                return larger(*arguments)
+            case Quotient(arguments=(dividend, _)):
+                top, bottom = arguments[0], larger(arguments[1], 1)
+                if dims.is_nonnegative(dividend):
+                    return quotient(top, bottom)
+                sign = top >> 63  # flipping the bits of a negative dividend rounds it down
+                return quotient(top ^ sign, bottom) ^ sign
+        return (as_value(arguments[0]) >= 0).to(I64)
+
+
+def _is(value: Integer, number: int) -> bool:
+    return isinstance(value, int) and value == number

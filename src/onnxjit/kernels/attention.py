@@ -1,0 +1,165 @@
+"""Attention: a product, a row program and a second product, on a few rows at a time.
+
+The scores of those rows never leave the cache. The row program is whatever the model computes
+between its two products, so masks, biases and soft caps need no code here.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels import rows
+from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.gemm import Epilogue
+from onnxjit.kernels.panels import pack_panel
+from onnxjit.kernels.point import Point, vector_width
+from onnxjit.kernels.tile import Tile
+
+
+@dataclass(frozen=True)
+class Attention(Kernel):
+    score_tile: Tile
+    value_tile: Tile
+    head: Symbol
+    depth: Symbol
+    key: Symbol
+    queries: E.Load
+    """The start of a row."""
+    keys: E.Expr
+    """A function of head, depth and key."""
+    score: E.Given
+    weights: E.Expr
+    """A function of head, row, key and the score."""
+    values: E.Expr
+    """A function of head, key and column."""
+    epilogue: Epilogue
+
+    def tasks(self) -> Size:
+        per_score = self.depth.extent + self.epilogue.column.extent + 16
+        scores = self.head.extent * (self.epilogue.row.extent + 8) * self.key.extent
+        return tasks_for(self._units, scores * per_score // (2 * self.score_tile.lanes))
+
+    def scratch_bytes(self) -> Size:
+        return self._offsets[-1] + rows.kept_bytes(self._kept, self.key)
+
+    def emit(self, job: Job) -> None:
+        origin = Point(job)
+        origin.hoist(self.weights, [self.head, self.epilogue.row, self.key])
+        blocks, packed_head = job.size(self._blocks), k.Variable(-1)
+        for unit in k.loop(*job.share(self._units)):
+            head = k.quotient(unit, blocks)
+            point = origin.at({self.head: head})
+            with k.when(packed_head.value.ne(head)):
+                packed_head.value = head
+                self._pack(
+                    point, self.keys, self.depth, self.key, self.score_tile, self._region(job, 0)
+                )
+                self._pack(
+                    point,
+                    self.values,
+                    self.key,
+                    self.epilogue.column,
+                    self.value_tile,
+                    self._region(job, 1),
+                )
+            first_row = (unit - head * blocks) * self._block_rows
+            height = k.smaller(self._block_rows, job.size(self.epilogue.row.extent) - first_row)
+            self._score(point, first_row, height)
+            self._weigh(point, first_row, height)
+            self._mix(point, first_row, height)
+
+    def _pack(
+        self,
+        point: Point,
+        matrix: E.Expr,
+        depth: Symbol,
+        column: Symbol,
+        tile: Tile,
+        packed: k.Pointer,
+    ) -> None:
+        steps, columns = point.job.size(depth.extent), point.job.size(column.extent)
+        for first in k.loop(0, columns, tile.width):
+            span = column, first, k.smaller(first + tile.width, columns)
+            pack_panel(point, matrix, (depth, 0, steps), span, packed + first * steps, tile.width)
+
+    def _score(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
+        job, tile = point.job, self.score_tile
+        depth, stride = job.size(self.depth.extent), job.size(self._row_stride)
+        pointers = k.stack(k.I64, self._block_rows)
+        for row in k.loop(self._block_rows):
+            here = point.at({self.epilogue.row: first_row + k.smaller(row, height - 1)})
+            pointers.set_pointer(row, here.address(self.queries))
+        for first in k.loop(0, job.size(self.key.extent), tile.width):
+            for top, count in _tiles(height, tile):
+                sums = self._region(job, 2) + (top * stride + first)
+                panel = self._region(job, 0) + first * depth
+                tile.multiply(count, pointers + top, panel, sums, depth, sums_stride=stride)
+
+    def _weigh(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
+        """Replace each row of scores with its weights."""
+        for row in k.loop(height):
+            scores = self._region(point.job, 2) + row * point.job.size(self._row_stride)
+            start = point.at({self.epilogue.row: first_row + row})
+            start = rows.start_row(start, self._kept, self.key, self._offsets[-1])
+            start.filled[self.score] = scores
+            start.hoist(self.weights, [self.key])
+            for here in start.over(self.key, vector_width(self.key)):
+                scores[k.Lanes(here.lanes.start, here.lanes.width)] = here.value(self.weights)
+
+    def _mix(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
+        job, tile = point.job, self.value_tile
+        keys = job.size(self.key.extent)
+        pointers, sums = k.stack(k.I64, self._block_rows), k.stack(k.F32, tile.rows * tile.width)
+        for row in k.loop(self._block_rows):
+            start = k.smaller(row, height - 1) * job.size(self._row_stride)
+            pointers.set_pointer(row, self._region(job, 2) + start)
+        for first in k.loop(0, job.size(self.epilogue.column.extent), tile.width):
+            for top, count in _tiles(height, tile):
+                tile.multiply(
+                    count, pointers + top, self._region(job, 1) + first * keys, sums, keys
+                )
+                self.epilogue.emit(point, sums, tile, first_row + top, count, first)
+
+    def _region(self, job: Job, number: int) -> k.Pointer:
+        """The packed keys (0), the packed values (1), or the block's scores (2)."""
+        return job.scratch(k.F32, self._offsets[number])
+
+    @cached_property
+    def _offsets(self) -> list[Size]:
+        keys = dims.round_up(self.key.extent, self.score_tile.width) * self.depth.extent
+        values = dims.round_up(self.epilogue.column.extent, self.value_tile.width) * self.key.extent
+        scores = self._block_rows * self._row_stride
+        return [4 * size for size in (0, keys, keys + values, keys + values + scores)]
+
+    @cached_property
+    def _kept(self) -> list[E.Expr]:
+        return rows.worth_keeping(self.weights, self.key)
+
+    @property
+    def _row_stride(self) -> Size:
+        """One vector more than needed, so that rows do not compete for the same cache sets."""
+        return dims.round_up(self.key.extent, self.score_tile.width) + self.score_tile.lanes
+
+    @property
+    def _block_rows(self) -> int:
+        return math.lcm(self.score_tile.rows, self.value_tile.rows)
+
+    @property
+    def _blocks(self) -> Size:
+        return dims.ceildiv(self.epilogue.row.extent, self._block_rows)
+
+    @property
+    def _units(self) -> Size:
+        return self.head.extent * self._blocks
+
+
+def _tiles(height: k.Integer, tile: Tile) -> Iterator[tuple[k.Integer, k.Integer]]:
+    for top in k.loop(0, height, tile.rows):
+        yield top, k.smaller(tile.rows, height - top)

@@ -1,0 +1,93 @@
+"""The code of each pointwise function. `tensor.formulas` says what they mean."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from onnxjit import jit as k
+from onnxjit.jit import elementary
+
+_VECTOR_F32 = {
+    "exp": elementary.exp,
+    "log": elementary.log,
+    "erf": elementary.erf,
+    "tanh": elementary.tanh,
+    "sigmoid": elementary.sigmoid,
+}
+
+
+def apply(name: str, dtype: k.DType, *operands: k.Value) -> k.Value:
+    if name == "cast":
+        return operands[0].to(dtype)
+    if name == "bitcast":
+        x = operands[0].to(k.U8) if operands[0].dtype == k.BOOL else operands[0]
+        return x.to(dtype) if dtype == k.BOOL else x.view(dtype)
+    if name in _VECTOR_F32 and dtype == k.F32:
+        return _VECTOR_F32[name](*operands)
+    return _FUNCTIONS.get(name, partial(elementary.from_libm, name))(*operands)
+
+
+def _divide(left: k.Value, right: k.Value) -> k.Value:
+    if left.dtype.kind == "f":
+        return left / right
+    return k.select(_traps(right), left * right, left // _harmless(right))  # x/0 = 0, x/-1 = -x
+
+
+def _remainder(left: k.Value, right: k.Value) -> k.Value:
+    if left.dtype.kind == "f":
+        return elementary.from_libm("fmod", left, right)
+    return left % _harmless(right)
+
+
+def _traps(divisor: k.Value) -> k.Value:
+    return divisor.eq(0) | divisor.eq(-1) if divisor.dtype.kind == "i" else divisor.eq(0)
+
+
+def _harmless(divisor: k.Value) -> k.Value:
+    return k.select(_traps(divisor), 1, divisor)
+
+
+def _extreme(beats: Callable[[k.Value, k.Value], k.Value], kept: k.Value, new: k.Value) -> k.Value:
+    better = k.select(beats(new, kept), new, kept)
+    return k.select(new.ne(new), new, better) if new.dtype.kind == "f" else better
+
+
+def _shift(name: str, x: k.Value, count: k.Value) -> k.Value:
+    bits = 8 * x.dtype.itemsize
+    fits = (count >= 0) & (count < bits)
+    count = k.select(fits, count, bits - 1)
+    if name == "shr" and x.dtype.kind == "i":
+        return x >> count
+    return k.select(fits, x << count if name == "shl" else x >> count, 0)
+
+
+_FUNCTIONS: dict[str, Callable[..., k.Value]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _divide,
+    "rem": _remainder,
+    "max": partial(_extreme, operator.gt),
+    "min": partial(_extreme, operator.lt),
+    "fmax": k.at_least,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shl": partial(_shift, "shl"),
+    "shr": partial(_shift, "shr"),
+    "eq": k.Value.eq,
+    "lt": operator.lt,
+    "le": operator.le,
+    "where": k.select,
+    "center": lambda codes, zero: codes.to(k.I32) - zero.to(k.I32),
+    "not": operator.invert,
+    "neg": operator.neg,
+    "abs": k.absolute,
+    "sqrt": partial(k.intrinsic, "sqrt"),
+    "floor": partial(k.intrinsic, "floor"),
+    "ceil": partial(k.intrinsic, "ceil"),
+    "round": partial(k.intrinsic, "rint"),
+    "sigmoid": lambda x: 1 / (1 + elementary.from_libm("exp", -x)),
+}

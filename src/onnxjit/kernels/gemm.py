@@ -1,0 +1,251 @@
+"""Matrix products with an epilogue. A convolution is one whose rows come in several *taps*."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.panels import pack_panel
+from onnxjit.kernels.point import Point
+from onnxjit.kernels.tile import Tile
+
+_SLAB_BYTES = 128 << 10
+"""How much of a panel is used on all the rows of a block before going deeper."""
+_RESIDENT_BYTES = 320 << 10
+"""Weights up to this size stay in the L2 cache while rows stream past them."""
+_STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The left matrix: `start` is the first of a tap's neighbouring elements.
+
+    Where a margin is negative the tap is padding, and is read from `padding_slot`.
+    """
+
+    start: E.Load
+    margins: tuple[Size, ...] = ()
+    padding_slot: int = 0
+
+    def pointer(self, point: Point) -> k.Pointer:
+        if not self.margins:
+            return point.address(self.start)
+        padding = point.job.buffer(self.padding_slot, self.start.dtype)
+        return k.select_pointer(point.holds(self.margins), point.address(self.start), padding)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What becomes of each finished sum."""
+
+    row: Symbol
+    column: Symbol
+    total: E.Given
+    store: E.Store
+
+    def emit(
+        self,
+        point: Point,
+        sums: k.Pointer,
+        tile: Tile,
+        first_row: k.Integer,
+        height: k.Integer,
+        first_column: k.Integer,
+    ) -> None:
+        stop = k.smaller(first_column + tile.width, point.job.size(self.column.extent))
+        for columns in point.between(self.column, first_column, stop, tile.lanes):
+            columns.hoist(self.store.value, [self.row])
+            place = sums + (columns.lanes.start - first_column)
+            for row in k.loop(height):
+                here = columns.at({self.row: first_row + row})
+                here.give(self.total, place[k.Lanes(row * tile.width, here.lanes.width)])
+                here.store(self.store)
+
+
+@dataclass(frozen=True)
+class Gemm(Kernel):
+    """Work is counted in tiles, down one panel after another within each block of rows."""
+
+    tile: Tile
+    batch: Symbol
+    tap: Symbol
+    depth: Symbol
+    """Runs along one tap."""
+    left: Rows
+    right: E.Expr | int
+    """A function of batch, depth and column; or the slot of weights that `Product.pack` packed."""
+    epilogue: Epilogue
+
+    def tasks(self) -> Size:
+        cycles = self._units * self.tap.extent * self._steps * self.tile.vectors
+        # With few rows, the time goes into fetching the panels.
+        return tasks_for(self._units, cycles * max(self.tile.rows // 2, 2) + 100 * self._units)
+
+    def scratch_bytes(self) -> Size:
+        packed = 0 if isinstance(self.right, int) else self._slab_steps * self.tile.step_bytes
+        return self._pointers_offset + self._pointers_bytes + packed
+
+    def emit(self, job: Job) -> None:
+        origin = Point(job)
+        origin.hoist(
+            self.epilogue.store.value, [self.batch, self.epilogue.row, self.epilogue.column]
+        )
+        tiles, panels, block_tiles = map(job.size, (self._tiles, self._panels, self._block_tiles))
+        first, end = job.share(self._units)
+        unit, pointed_block = k.Variable(first), k.Variable(-1)
+        with k.forever() as leave_if:
+            leave_if(unit.value >= end)
+            batch = 0 if self.batch.extent == 1 else k.quotient(unit.value, tiles * panels)
+            in_batch = unit.value - batch * tiles * panels
+            first_tile = k.quotient(in_batch, block_tiles * panels) * block_tiles
+            count = k.smaller(block_tiles, tiles - first_tile)
+            panel = k.quotient(in_batch - first_tile * panels, count)
+            start = in_batch - first_tile * panels - panel * count
+            stop = k.smaller(count, start + end - unit.value)
+            point = origin.at({self.batch: batch})
+            with k.when(pointed_block.value.ne(batch * tiles + first_tile)):
+                pointed_block.value = batch * tiles + first_tile
+                self._point_at_rows(point, first_tile, count)
+            self._run_panel(point, panel, first_tile, start, stop)
+            unit.value += stop - start
+
+    def _point_at_rows(self, point: Point, first_tile: k.Integer, count: k.Integer) -> None:
+        """Fill the table of row pointers: by tile, then tap, then row."""
+        job, rows, row = point.job, self.tile.rows, self.epilogue.row
+        table, taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
+        for tile in k.loop(count):
+            for offset in k.loop(rows):
+                number = k.smaller((first_tile + tile) * rows + offset, job.size(row.most))
+                for here in point.at({row: number}).over(self.tap):
+                    table.set_pointer(
+                        (tile * taps + here.size(self.tap)) * rows + offset, self.left.pointer(here)
+                    )
+
+    def _run_panel(
+        self,
+        point: Point,
+        panel: k.Integer,
+        first_tile: k.Integer,
+        start: k.Integer,
+        stop: k.Integer,
+    ) -> None:
+        job, tile = point.job, self.tile
+        table, all_taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
+        for first_tap, taps, first_step, steps in self._slabs(job):
+            weights = self._weights(point, panel, first_tap, first_step, steps)
+            # Between them, the tiles fetch the slab that follows this one.
+            ahead_step = k.smaller(k.ceildiv(tile.step_bytes, stop - start), _CACHE_LINE)
+            is_first = k.as_value(first_tap + first_step).eq(0)
+            is_last = k.as_value(first_tap + taps).eq(all_taps) & k.as_value(first_step + steps).eq(
+                job.size(self._steps)
+            )
+            for number in k.loop(start, stop):
+                first_row = (first_tile + number) * tile.rows
+                height = k.smaller(tile.rows, job.size(self.epilogue.row.extent) - first_row)
+                sums = job.scratch(tile.product.total)
+                if not self._is_one_slab:
+                    sums += number * tile.rows * tile.width
+                ahead = weights + taps * steps * (tile.step_bytes + (number - start) * ahead_step)
+                rows = table + (number * all_taps + first_tap) * tile.rows
+                tile.multiply(
+                    height, rows, weights, sums, steps, taps=taps, first_step=first_step,
+                    adds=~is_first, ahead=(ahead, ahead_step) if self._is_streamed else None,
+                )  # fmt: skip
+                with k.when(is_last):
+                    self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
+
+    def _slabs(self, job: Job) -> Iterator[tuple[k.Integer, k.Integer, k.Integer, k.Integer]]:
+        """Each slab's first tap and count of taps, and its first step and count of steps."""
+        taps, steps = job.size(self.tap.extent), job.size(self._steps)
+        for first_tap in k.loop(0, taps, self._slab_taps):
+            for first_step in k.loop(0, k.larger(steps, 1), self._slab_steps):
+                counts = (
+                    k.smaller(self._slab_taps, taps - first_tap),
+                    k.smaller(self._slab_steps, steps - first_step),
+                )
+                yield first_tap, counts[0], first_step, counts[1]
+
+    def _weights(
+        self,
+        point: Point,
+        panel: k.Integer,
+        tap: k.Integer,
+        first_step: k.Integer,
+        steps: k.Integer,
+    ) -> k.Pointer:
+        job, width, column = point.job, self.tile.width, self.epilogue.column
+        if isinstance(self.right, int):
+            number = point.size(self.batch * self._panels) + panel
+            step = (number * job.size(self.tap.extent) + tap) * job.size(self._steps) + first_step
+            return job.buffer(self.right, k.U8) + step * self.tile.step_bytes
+        packed = job.scratch(self.right.dtype, self._pointers_offset + self._pointers_bytes)
+        columns = column, panel * width, k.smaller((panel + 1) * width, job.size(column.extent))
+        depth = self.depth, first_step, first_step + steps
+        pack_panel(point.at({self.tap: tap}), self.right, depth, columns, packed, width)
+        return packed.view(k.U8)
+
+    @cached_property
+    def _steps(self) -> Size:
+        return self.depth.extent // self.tile.product.depth_per_step
+
+    @cached_property
+    def _slab_steps(self) -> int:
+        most = max(_SLAB_BYTES // self.tile.step_bytes // 16, 1) * 16
+        if not isinstance(self._steps, int):
+            return most
+        slabs = -(-self._steps // most)
+        return self._steps if slabs == 1 else -(-self._steps // (16 * slabs)) * 16
+
+    @cached_property
+    def _slab_taps(self) -> int:
+        if not isinstance(self.right, int):
+            return 1
+        return max(1, _SLAB_BYTES // (self.tile.step_bytes * dims.typical(self._steps)))
+
+    @property
+    def _is_one_slab(self) -> bool:
+        return self._steps == self._slab_steps and self.tap.high < self._slab_taps
+
+    @cached_property
+    def _is_streamed(self) -> bool:
+        return isinstance(self.right, int)
+
+    @cached_property
+    def _tiles(self) -> Size:
+        return dims.ceildiv(self.epilogue.row.extent, self.tile.rows)
+
+    @cached_property
+    def _panels(self) -> Size:
+        return dims.ceildiv(self.epilogue.column.extent, self.tile.width)
+
+    @cached_property
+    def _units(self) -> Size:
+        return self.batch.extent * self._tiles * self._panels
+
+    @cached_property
+    def _most_block_tiles(self) -> int:
+        size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
+        is_resident = isinstance(self.right, int) and dims.typical(size) <= _RESIDENT_BYTES
+        return (_RESIDENT_ROWS if is_resident else _STREAMED_ROWS) // self.tile.rows
+
+    @cached_property
+    def _block_tiles(self) -> Size:
+        return dims.ceildiv(self._tiles, dims.ceildiv(self._tiles, self._most_block_tiles))
+
+    @property
+    def _pointers_offset(self) -> int:
+        tiles = 1 if self._is_one_slab else self._most_block_tiles
+        return tiles * self.tile.rows * self.tile.vectors * self.tile.target.vector_bytes
+
+    @property
+    def _pointers_bytes(self) -> Size:
+        return dims.round_up(
+            8 * self._most_block_tiles * self.tile.rows * self.tap.extent, _CACHE_LINE
+        )

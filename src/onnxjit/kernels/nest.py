@@ -1,0 +1,176 @@
+"""The loop nest that computes any expression: pointwise work, copies, reductions and rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels import rows, strides
+from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.point import Point, vector_width
+from onnxjit.kernels.transposed import copy_transposed
+
+_ITEM_ELEMENTS = 2048
+"""About how much work lies between two divisions that find a task's place in the nest."""
+_WIDEST_VECTOR = 16
+_SHORTEST_VECTOR_FOLD = 8
+
+
+@dataclass(frozen=True)
+class Nest(Kernel):
+    loops: tuple[Symbol, ...]
+    """Outermost first."""
+    store: E.Store
+    vector_loop: Symbol | None
+    shared_loops: int
+    """How many of the outer loops tasks may divide. The others run along a row."""
+    transposes: bool
+
+    def tasks(self) -> Size:
+        value = self.store.value
+        work = E.cost(value) + 4 * (len(E.loads(value)) + 1)
+        elements = dims.product(loop.extent for loop in self.loops[: self.shared_loops])
+        return tasks_for(self._items, elements * self._row_elements * work // 32)
+
+    def scratch_bytes(self) -> Size:
+        return rows.kept_bytes(self._kept, self.loops[-1])
+
+    def emit(self, job: Job) -> None:
+        split, chunk = self._split
+        origin = Point(job)
+        origin.hoist(self.store.value, self.loops)
+        extent = self.loops[split].extent
+        item = dims.counter("#item", self._items)
+        *outer, part = dims.unflatten_index(item, self._item_shape)
+        for number in k.loop(*job.share(self._items)):
+            place = origin.at({item: number})
+            point = origin.at(
+                {loop: place.size(at) for loop, at in zip(self.loops, outer, strict=False)}
+            )
+            start = place.size(part * chunk)
+            stop = place.size(dims.minimum(part * chunk + chunk, extent))
+            self._emit_loops(point, self.loops[split:], start, stop)
+
+    def _emit_loops(
+        self, point: Point, loops: Sequence[Symbol], start: k.Integer, stop: k.Integer
+    ) -> None:
+        loop, *inner = loops
+        if self._kept and not inner:
+            point = rows.start_row(point, self._kept, loop)
+        point.hoist(self.store.value, loops)
+        if self.transposes and len(inner) == 1:
+            written = inner[0], 0, point.job.size(inner[0].extent)
+            write = lambda here, value: here.store(self.store, value)  # noqa: E731
+            copy_transposed(point, self.store.value, (loop, start, stop), written, write)
+            return
+        for here in point.between(
+            loop, start, stop, vector_width(loop) if loop is self.vector_loop else 1
+        ):
+            if inner:
+                self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
+            else:
+                here.store(self.store)
+
+    @cached_property
+    def _kept(self) -> list[E.Expr]:
+        is_row = self.vector_loop is self.loops[-1] and self.shared_loops < len(self.loops)
+        return rows.worth_keeping(self.store.value, self.loops[-1]) if is_row else []
+
+    @cached_property
+    def _row_elements(self) -> Size:
+        """The work that goes with one step of the shared loops."""
+        passes = [self.loops[self.shared_loops :], *(f.loops for f in E.folds(self.store.value))]
+        return max(
+            (dims.product(loop.extent for loop in loops) for loops in passes), key=dims.typical
+        )
+
+    @cached_property
+    def _split(self) -> tuple[int, int]:
+        """The loop that is cut into chunks, and their length. Loops outside it are flattened."""
+        split, inner = self.shared_loops - 1, dims.typical(self._row_elements)
+        while split and (
+            (self.transposes and split == len(self.loops) - 1)
+            or (self.loops[split].high + 1) * inner <= _ITEM_ELEMENTS
+        ):
+            inner *= self.loops[split].typical + 1
+            split -= 1
+        chunk = max(1, _ITEM_ELEMENTS // max(inner, 1))
+        if self.loops[split] is self.vector_loop or (
+            self.transposes and split == len(self.loops) - 2
+        ):
+            chunk = -(-chunk // _WIDEST_VECTOR) * _WIDEST_VECTOR
+        return split, chunk
+
+    @property
+    def _item_shape(self) -> list[Size]:
+        split, chunk = self._split
+        return [
+            *(loop.extent for loop in self.loops[:split]),
+            dims.ceildiv(self.loops[split].extent, chunk),
+        ]
+
+    @property
+    def _items(self) -> Size:
+        # Nothing is launched when there is no result to write.
+        inner = dims.product(loop.extent for loop in self.loops[self._split[0] + 1 :])
+        return dims.product(self._item_shape) * dims.at_most(1, inner)
+
+
+def nest(loops: Sequence[Symbol], store: E.Store) -> Nest:
+    """Choose an order for the loops, and which of them runs in vectors."""
+    written = {loop: strides.typical_stride(store.offset, loop) for loop in loops}
+    store = E.Store(store.slot, store.offset, E.transform(store.value, _order_fold))
+    loops, store = _merge_loops(strides.by_falling_stride(loops, written), store)
+    folds = E.folds(store.value)
+    row = [loop for loop in loops if any(loop not in fold.symbols for fold in folds)]
+    shared = [loop for loop in loops if loop not in row] or [dims.counter("#once", 1)]
+    if not folds:
+        dense = strides.densest(strides.main_strides(store.value, loops))
+        if dense is None or dense is shared[-1]:
+            return Nest(tuple(shared), store, shared[-1], len(shared), transposes=False)
+        shared.insert(-1, shared.pop(shared.index(dense)))
+        return Nest(tuple(shared), store, None, len(shared), transposes=True)
+    fold = max(folds, key=lambda fold: strides.trips(fold.loops))
+    dense = strides.densest(strides.main_strides(fold.body, [*shared, *fold.loops]))
+    is_long = fold.loops[-1].typical + 1 >= min(_SHORTEST_VECTOR_FOLD, shared[-1].typical + 1)
+    if dense not in shared and is_long:
+        return Nest((*shared, *row), store, row[-1] if row else None, len(shared), transposes=False)
+    if dense in shared:
+        shared.append(shared.pop(shared.index(dense)))
+    return Nest((*shared, *row), store, shared[-1], len(shared), transposes=False)
+
+
+def _order_fold(expr: E.Expr) -> E.Expr:
+    if not isinstance(expr, E.Fold):
+        return expr
+    loops = strides.by_falling_stride(expr.loops, strides.main_strides(expr.body, expr.loops))
+    return E.Fold(expr.dtype, expr.name, tuple(loops), expr.body)
+
+
+def _merge_loops(loops: list[Symbol], store: E.Store) -> tuple[list[Symbol], E.Store]:
+    """Join neighbouring loops that every offset treats as one."""
+    parts = E.walk(store.value)
+    nests = [loops, *(part.loops for part in parts if isinstance(part, E.Fold))]
+    sizes = {store.offset, *(size for part in parts for size in part.sizes)}
+    for outer, inner in (pair for nest in nests for pair in itertools.pairwise(nest)):
+        together = all((outer in nest) == (inner in nest) for nest in nests)
+        if together and all(_steps_as_one(size, outer, inner) for size in sizes):
+            merged = dims.counter(outer.name + inner.name, outer.extent * inner.extent)
+            values: dict[Symbol, Size] = {outer: 0, inner: merged}
+            offset, value = dims.substitute(store.offset, values), E.substitute(store.value, values)
+            remaining = [merged if loop is inner else loop for loop in loops if loop is not outer]
+            return _merge_loops(remaining, E.Store(store.slot, offset, value))
+    return loops, store
+
+
+def _steps_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:
+    step = dims.stride_along(size, inner)
+    if step is None or outer in dims.symbols_of(step):
+        return False
+    return dims.stride_along(size, outer) == step * inner.extent

@@ -1,0 +1,259 @@
+"""Evaluating expressions at a place in a loop nest, one element or one vector at a time."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels import functions, strides
+from onnxjit.kernels.base import Job
+from onnxjit.tensor.reduction import identity
+
+
+class Point:
+    """Values for some loop counters. At most one loop runs in vector lanes."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.loop: Symbol | None = None
+        self.lanes = k.Lanes(0, 1)
+        self.kept: dict[E.Expr, k.Pointer] = {}
+        """Rows to fill with expressions that later passes over the same row need again."""
+        self.filled: dict[E.Expr, k.Pointer] = {}
+        """Rows that hold an expression's value at each position of the vector loop."""
+        self._counters: dict[Symbol, k.Integer] = {}
+        self._values: dict[E.Expr, k.Value] = {}
+        self._reset_sizes()
+
+    def at(self, counters: Mapping[Symbol, k.Integer]) -> Point:
+        point = copy.copy(self)
+        point._counters = {**self._counters, **counters}
+        point._values = {e: v for e, v in self._values.items() if e.symbols.isdisjoint(counters)}
+        if self.loop in counters:
+            point.loop, point.lanes = None, k.Lanes(0, 1)
+        point._reset_sizes()
+        return point
+
+    def along(self, loop: Symbol, lanes: k.Lanes) -> Point:
+        """`lanes` must start at a multiple of its width."""
+        point = self.at({loop: lanes.start})
+        point.loop, point.lanes = loop, lanes
+        return point
+
+    def over(self, loop: Symbol, width: int = 1) -> Iterator[Point]:
+        """Emit the whole of a loop; in vectors, if `width` is above 1."""
+        return self.between(loop, 0, self.job.size(loop.extent), width)
+
+    def between(
+        self, loop: Symbol, start: k.Integer, stop: k.Integer, width: int
+    ) -> Iterator[Point]:
+        """`start` must be a multiple of `width`, and so must `stop` unless the loop ends there."""
+        if width == 1 and self.loop is not None:
+            return (self.at({loop: position}) for position in k.loop(start, stop))
+        whole = loop.extent % width == 0
+        return (self.along(loop, lanes) for lanes in k.vectors(start, stop, width, whole=whole))
+
+    def give(self, given: E.Given, value: k.Value) -> None:
+        self._values[given] = value
+
+    def size(self, size: Size) -> k.Integer:
+        """The value of a size, in the first lane."""
+        return self._first_lane(size)
+
+    def address(self, load: E.Load) -> k.Pointer:
+        return self.job.buffer(load.slot, load.dtype) + self.size(load.offset)
+
+    def holds(self, margins: Iterable[Size]) -> k.Value:
+        """Whether no margin is negative, in each lane."""
+        each = (k.as_value(self._each_lane(margin)) >= 0 for margin in margins)
+        return functools.reduce(operator.and_, each, k.literal(True, k.BOOL))
+
+    def value(self, expr: E.Expr) -> k.Value:
+        """A scalar if it is the same in all lanes."""
+        value = self._values.get(expr)
+        if value is None or not value.region.is_open:
+            value = self._values[expr] = self._recall_or_compute(expr)
+        return value
+
+    def store(self, store: E.Store, value: k.Value | None = None) -> None:
+        value = self.value(store.value) if value is None else value
+        buffer = self.job.buffer(store.slot, value.dtype)
+        if self.lanes.width == 1 or self._stride(store.offset) == 1:
+            buffer[self.lanes.at(self.size(store.offset))] = value
+        else:
+            offsets = k.as_value(self._each_lane(store.offset)).spread(self.lanes.width)
+            buffer.scatter(offsets, value, self.lanes.mask)
+
+    def hoist(self, expr: E.Expr, loops: Iterable[Symbol]) -> None:
+        """Compute now whatever is certain to be needed inside `loops` and does not change there."""
+        seen: set[E.Expr] = set()
+
+        def visit(expr: E.Expr, inner: frozenset[Symbol]) -> None:
+            if expr in seen:
+                return
+            seen.add(expr)
+            if inner.isdisjoint(expr.symbols):
+                self.value(expr)
+            elif isinstance(expr, E.Let):
+                visit(expr.value, inner)
+            elif not isinstance(expr, E.Choose):
+                for child in expr.children:
+                    visit(child, inner.union(expr.binds))
+
+        visit(expr, frozenset(loops))
+
+    def _recall_or_compute(self, expr: E.Expr) -> k.Value:
+        if expr in self.filled:
+            return self.filled[expr][self.lanes]
+        value = self._compute(expr)
+        if expr in self.kept:
+            self.kept[expr][self.lanes] = value
+        return value
+
+    def _compute(self, expr: E.Expr) -> k.Value:
+        match expr:
+            case E.Literal():
+                return k.literal(np.frombuffer(expr.bits, expr.dtype).item(), expr.dtype)
+            case E.Argument():
+                bits = self.job.argument(expr.slot)
+                return bits.to(np.dtype(f"u{expr.dtype.itemsize}")).view(expr.dtype)
+            case E.Position():
+                return k.as_value(self._each_lane(expr.size))
+            case E.Apply():
+                return functions.apply(expr.name, expr.dtype, *map(self.value, expr.operands))
+            case E.Load():
+                return self._load(expr)
+            case E.Let():
+                return self.at({expr.symbol: self.value(expr.value)}).value(expr.body)
+            case E.Checked():
+                return self._check(expr)
+            case E.Choose():
+                return self._choose(expr)
+            case E.Fold():
+                return self._fold(expr)
+        raise AssertionError(f"the kernel did not provide {expr}")
+
+    def _load(self, load: E.Load) -> k.Value:
+        buffer, stride = self.job.buffer(load.slot, load.dtype), self._stride(load.offset)
+        if stride == 0:
+            return buffer[self.size(load.offset)]
+        if stride == 1:
+            return buffer[self.lanes.at(self.size(load.offset))]
+        if isinstance(stride, int) and abs(stride) * self.lanes.width < 2**31:
+            steps = k.vector([lane * stride for lane in range(self.lanes.width)], k.I32)
+            return self.address(load).gather(steps, self.lanes.mask)
+        return buffer.gather(k.as_value(self._each_lane(load.offset)), self.lanes.mask)
+
+    def _check(self, checked: E.Checked) -> k.Value:
+        given, limit = self.value(checked.index), self.job.size(checked.limit)
+        index = k.select(given < 0, given + limit, given)
+        outside = (index < 0) | (index >= limit)
+        wrong = outside if self.lanes.mask is None else outside & self.lanes.mask
+        with k.when(k.any_lane(wrong)):
+            culprit = k.reduce_lanes(
+                k.select(wrong, given, 0), lambda a, b: k.select(a.ne(0), a, b)
+            )
+            self.job.report(checked.message_slot, culprit, limit)
+        return k.select(outside, 0, index)
+
+    def _choose(self, choose: E.Choose) -> k.Value:
+        inside = self.holds(choose.margins)
+        result = k.Variable(k.literal(0, choose.dtype, self._width_of(choose)))
+        if inside.lanes == 1:
+            for holds in k.both_ways(inside):
+                result.value = self.value(choose.inside if holds else choose.outside)
+            return result.value
+        for side, chosen in ((choose.inside, inside), (choose.outside, ~inside)):
+            mask = chosen if self.lanes.mask is None else chosen & self.lanes.mask
+            with k.when(k.any_lane(mask) if side.symbols or E.loads(side) else True):
+                masked = self.at({})
+                masked.lanes = k.Lanes(self.lanes.start, self.lanes.width, mask)
+                result.set_if(chosen, masked.value(side))
+        return result.value
+
+    def _fold(self, fold: E.Fold) -> k.Value:
+        combine = functools.partial(functions.apply, fold.name, fold.dtype)
+        nothing = k.literal(identity(fold.name, fold.dtype), fold.dtype)
+        self.hoist(fold.body, fold.loops)
+        *outer, innermost = fold.loops
+        if (width := self._width_of(fold)) > 1:
+            total = k.Variable(nothing.spread(width))
+            for point in self._nest(fold.loops):
+                total.value = combine(total.value, point.value(fold.body))
+            return total.value
+        width = fold_width(fold)
+        total = k.Variable(nothing.spread(width))
+        for start in self._without_lanes()._nest(outer):
+            for point in start.over(innermost, width):
+                term, lanes = point.value(fold.body), point.lanes
+                mask = lanes.mask if lanes.width == width else k.first_lanes(1, width)
+                total.value = combine(
+                    total.value, term if mask is None else k.select(mask, term, nothing)
+                )
+        self.filled.update({e: self.kept[e] for e in E.walk(fold.body) if e in self.kept})
+        return k.reduce_lanes(total.value, combine)
+
+    def _nest(self, loops: Iterable[Symbol]) -> Iterator[Point]:
+        match list(loops):
+            case []:
+                yield self
+            case [first, *rest]:
+                for position in k.loop(self.job.size(first.extent)):
+                    yield from self.at({first: position})._nest(rest)
+
+    def _without_lanes(self) -> Point:
+        return self if self.loop is None else self.at({self.loop: self.lanes.start})
+
+    def _width_of(self, expr: E.Expr) -> int:
+        varies = self.loop in expr.symbols or self._is_gathered(expr.symbols)
+        return self.lanes.width if varies else 1
+
+    def _is_gathered(self, symbols: Iterable[Symbol]) -> bool:
+        values = map(self._counters.get, symbols)
+        return any(isinstance(value, k.Value) and value.lanes > 1 for value in values)
+
+    def _stride(self, size: Size) -> Size | None:
+        if self._is_gathered(dims.symbols_of(size)):
+            return None
+        if self.loop is None or self.lanes.width == 1:
+            return 0
+        return strides.lane_stride(size, self.loop, self.lanes.width)
+
+    def _each_lane(self, size: Size) -> k.Integer:
+        stride = self._stride(size)
+        if stride is None:
+            return self._all_lanes(size)
+        if stride == 0:
+            return self.size(size)
+        return self.size(size) + k.vector(range(self.lanes.width), k.I64) * self.size(stride)
+
+    def _reset_sizes(self) -> None:
+        def first(symbol: Symbol) -> k.Integer:
+            return self._counters[symbol] if symbol in self._counters else self.job.size(symbol)
+
+        self._first_lane = k.SizeEvaluator(first)
+        self._all_lanes = k.SizeEvaluator(
+            lambda s: self.lanes.positions if s is self.loop else first(s)
+        )
+
+
+def vector_width(loop: Symbol) -> int:
+    """A whole register, unless the loop is too short to fill half of one."""
+    longest = loop.high + 1
+    return min(k.current_target().lanes, 1 << (longest - 1).bit_length())
+
+
+def fold_width(fold: E.Fold) -> int:
+    """Cheap folds take several registers at once, so as not to wait for each sum."""
+    width, extent = vector_width(fold.loops[-1]), fold.loops[-1].extent
+    if E.cost(fold.body) < 8 and isinstance(extent, int):
+        return next((n * width for n in (4, 2) if extent % (n * width) == 0), width)
+    return width

@@ -1,0 +1,58 @@
+"""Kernels whose steps must happen in order: scatter, running totals, and the random seed."""
+
+from __future__ import annotations
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size
+from onnxjit.kernels import functions
+from onnxjit.kernels.base import Job, tasks_for
+from onnxjit.kernels.dense import DenseKernel, implements
+from onnxjit.runtime.frame import Frame
+from onnxjit.tensor.control import Entropy
+from onnxjit.tensor.indexing import Scatter
+from onnxjit.tensor.reduction import Accumulate, identity
+
+
+@implements(Scatter)
+class ScatterRows(DenseKernel[Scatter]):
+    def emit(self, job: Job) -> None:
+        data, rows, updates = (self.source(job, number) for number in range(3))
+        result, (height, width) = self.destination(job), map(job.size, self.result.shape)
+        k.copy_bytes(result, data, height * width * result.dtype.itemsize)
+        for number in k.loop(job.size(self.sources[1].shape[0])):
+            row, update = result + rows[number] * width, updates + number * width
+            for lanes in k.vectors(0, width, 1 if self.result.shape[1] == 1 else self.target.lanes):
+                row[lanes] = self._combine(row[lanes], update[lanes])
+
+    def _combine(self, old: k.Value, new: k.Value) -> k.Value:
+        if self.op.combine is None:
+            return new
+        name = "or" if old.dtype == k.BOOL and self.op.combine == "add" else self.op.combine
+        return functions.apply(name, old.dtype, old, new)
+
+
+@implements(Accumulate)
+class RunningTotals(DenseKernel[Accumulate]):
+    def tasks(self) -> Size:
+        return tasks_for(dims.product(self.result.shape[:-1]), 3 * dims.product(self.result.shape))
+
+    def emit(self, job: Job) -> None:
+        source, result, dtype = self.source(job, 0), self.destination(job), self.result.dtype
+        length = job.size(self.result.shape[-1])
+        for row in k.loop(*job.share(dims.product(self.result.shape[:-1]))):
+            total = k.Variable(k.literal(identity(self.op.name, dtype), dtype))
+            for position in k.loop(row * length, (row + 1) * length):
+                total.value = functions.apply(self.op.name, dtype, total.value, source[position])
+                result[position] = total.value
+
+
+@implements(Entropy)
+class NextSeed(DenseKernel[Entropy]):
+    def emit(self, job: Job) -> None:
+        """SplitMix64."""
+        job.frame[Frame.ENTROPY] += 0x9E3779B97F4A7C15
+        bits = job.frame[Frame.ENTROPY].view(k.U64)
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+        self.destination(job)[0] = bits ^ bits >> 31

@@ -1,0 +1,62 @@
+"""How an expression moves through memory as its loops run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from onnxjit import dims
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr
+from onnxjit.kernels.expr import Expr, Let, Load
+
+
+def lane_stride(offset: Size, loop: Symbol, width: int) -> Size | None:
+    """The distance between neighbouring lanes of a vector that starts at a multiple of `width`."""
+    stride = dims.stride_along(offset, loop)
+    if stride is not None:
+        return stride
+    block, lane = dims.symbol("#block"), dims.counter("#lane", width)
+    stride = dims.stride_along(dims.substitute(offset, {loop: block * width + lane}), lane)
+    return stride if isinstance(stride, int) else None
+
+
+def typical_stride(offset: Size, loop: Symbol) -> float:
+    """The mean distance that `offset` moves in a step of `loop`."""
+    stride = dims.stride_along(offset, loop)
+    if stride is not None:
+        return abs(dims.typical(stride))
+    steps = max(1, min(loop.typical, 8))
+    first, last = (dims.typical(dims.substitute(offset, {loop: n})) for n in (0, steps))
+    return abs(last - first) / steps
+
+
+def main_strides(value: Expr, loops: Iterable[Symbol]) -> dict[Symbol, float]:
+    """The strides of the load that covers the most memory, for the loops that it depends on."""
+    loops = list(loops)
+    gathered = {part.symbol: part.value for part in expr.walk(value) if isinstance(part, Let)}
+
+    def strides(load: Load) -> dict[Symbol, float]:
+        result = {}
+        for symbol in sorted(load.symbols, key=lambda symbol: symbol.serial):
+            movers = gathered[symbol].symbols if symbol in gathered else {symbol}
+            result |= {
+                loop: typical_stride(load.offset, symbol) for loop in loops if loop in movers
+            }
+        return result
+
+    return max(map(strides, expr.loads(value)), key=trips, default={})
+
+
+def densest(strides: dict[Symbol, float]) -> Symbol | None:
+    """The loop that walks through neighbouring elements, if there is one."""
+    return next((loop for loop, stride in strides.items() if 0 < stride <= 1), None)
+
+
+def by_falling_stride(loops: Sequence[Symbol], strides: dict[Symbol, float]) -> list[Symbol]:
+    """Loops without a stride keep their places."""
+    ranked = iter(sorted((loop for loop in loops if loop in strides), key=lambda v: -strides[v]))
+    return [next(ranked) if loop in strides else loop for loop in loops]
+
+
+def trips(loops: Iterable[Symbol]) -> int:
+    return dims.typical(dims.product(loop.typical + 1 for loop in loops))

@@ -1,0 +1,141 @@
+"""Lowering a block, tensor by tensor."""
+
+from __future__ import annotations
+
+from onnxjit.fuse.attention import find_attention
+from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
+from onnxjit.fuse.groups import Group, find_groups
+from onnxjit.jit import Target
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.dense import DENSE_KERNELS
+from onnxjit.lower import steps as S
+from onnxjit.lower.convolutions import lower_convolution
+from onnxjit.lower.placement import Weights, in_order, machine_dtype, new_buffer, weight_buffer
+from onnxjit.lower.products import lower_attention, lower_matmul
+from onnxjit.lower.storage import Storage
+from onnxjit.tensor import Block, Tensor
+from onnxjit.tensor.contraction import Contraction, Conv
+from onnxjit.tensor.control import Branch, Compound, HostCall, Loop, Result, TensorType
+from onnxjit.tensor.core import Parameter
+from onnxjit.tensor.measure import Measure
+from onnxjit.tensor.movement import Concat
+
+_CHEAP = 3
+"""Recomputing this many operations costs less than a trip through memory."""
+_CHEAP_IF_READ_ONCE = 8
+_CHEAP_SCALAR = 64
+
+
+def lower_block(block: Block, weights: Weights, target: Target) -> S.Procedure:
+    return _Lowering(block, weights, target).procedure()
+
+
+class _Lowering:
+    def __init__(self, block: Block, weights: Weights, target: Target) -> None:
+        self.block, self.target = block, target
+        self.graph = Graph(block)
+        self.groups = find_groups(self.graph)
+        self.attention = find_attention(self.graph, self.groups)
+        self.storage = Storage(self.graph, weights)
+        self.exchanges: dict[Tensor, S.Exchange] = {}
+
+    def procedure(self) -> S.Procedure:
+        storage = self.storage
+        for parameter in self.block.parameters:
+            storage.placements[parameter] = in_order(
+                new_buffer(parameter, S.Home.GIVEN), parameter.shape
+            )
+        parameters = list(map(storage.dense, self.block.parameters))
+        absorbed = {g for parts in self.attention.values() for g in (parts.scores, parts.weights)}
+        for tensor in self.graph.order:
+            if tensor in self.groups:
+                if self.groups[tensor] not in absorbed:
+                    self._group(self.groups[tensor])
+            elif not is_expression(tensor) and not isinstance(tensor.op, Contraction | Parameter):
+                self._opaque(tensor)
+        return S.Procedure(parameters, storage.steps, self._results(), self.block.checks)
+
+    def _group(self, group: Group) -> None:
+        storage, root = self.storage, group.root
+        if group in self.attention:
+            storage.steps.append(
+                lower_attention(storage, group, self.attention[group], self.target)
+            )
+        elif group.path:
+            lower = lower_convolution if isinstance(group.path[0].op, Conv) else lower_matmul
+            storage.steps.append(lower(storage, group, self.target))
+        elif root in self.graph.results or not self._is_left_to_readers(group):
+            storage.stored(root, self.graph.demands.get(root, Demand.ANY))
+
+    def _is_left_to_readers(self, group: Group) -> bool:
+        """Whether the group is so cheap that each reader should compute it again."""
+        root = group.root
+        if group.has_folds or isinstance(root.op, Concat):
+            return False
+        value = self.storage.element(root)[2]
+        parts = E.walk(value)
+        if (
+            self.graph.demands.get(root, Demand.ANY) is not Demand.ANY
+            or len(parts) > 2 * _CHEAP_SCALAR
+        ):
+            return False
+        if typical_size(root) == 1:
+            return E.cost(value) <= _CHEAP_SCALAR
+        if any(isinstance(part, E.Let | E.Choose | E.Checked) for part in parts):
+            return False
+        if root in self.graph.demands and len(self.graph.readers[root]) == 1:
+            return E.cost(value) <= _CHEAP_IF_READ_ONCE
+        full_loads = [load for load in E.loads(value) if load.symbols >= value.symbols]
+        return E.cost(value) <= _CHEAP and len(full_loads) <= 1
+
+    def _opaque(self, tensor: Tensor) -> None:
+        storage, op = self.storage, tensor.op
+        if isinstance(op, Result):
+            result = self.exchanges[tensor.sources[0]].results[op.position]
+            storage.placements[tensor] = in_order(result.buffer, tensor.shape)
+            return
+        sources = list(map(storage.dense, tensor.sources))
+        if isinstance(op, Measure):
+            storage.steps.append(S.ReadSizes(tensor.origin, sources, [], op.defines))
+        elif isinstance(op, Compound):
+            self.exchanges[tensor] = self._exchange(op, tensor.origin, sources)
+            storage.steps.append(self.exchanges[tensor])
+        else:
+            *types, result_type = (
+                TensorType(t.shape, machine_dtype(t.dtype)) for t in (*tensor.sources, tensor)
+            )
+            kernel = DENSE_KERNELS[type(op)](op, tuple(types), result_type, self.target)
+            placement = storage.placements[tensor] = in_order(new_buffer(tensor), tensor.shape)
+            operands = (
+                *(s.buffer for s in sources),
+                placement.buffer,
+                *map(weight_buffer, kernel.tables()),
+            )
+            storage.steps.append(S.Launch(kernel, operands, (tensor.origin,)))
+
+    def _exchange(self, op: Compound, origin: str, sources: list[S.Dense]) -> S.Exchange:
+        results = [S.Dense(S.Buffer(S.Home.GIVEN, 0), shape, dtype) for shape, dtype in op.types]
+        common = origin, sources, results, op.defines
+        weights = self.storage.weights
+        if isinstance(op, Branch):
+            return S.Fork(
+                *common, *(lower_block(b, weights, self.target) for b in (op.if_true, op.if_false))
+            )
+        if isinstance(op, Loop):
+            return S.Repeat(*common, lower_block(op.body, weights, self.target), op.states)
+        assert isinstance(op, HostCall)
+        return S.CallHost(*common, op)
+
+    def _results(self) -> list[S.Dense]:
+        results: dict[S.Buffer, S.Dense] = {}
+        for tensor in self.block.results:
+            result = self.storage.dense(tensor)
+            buffer = result.buffer
+            if (
+                buffer.home is not S.Home.ARENA
+                or buffer.nbytes != result.nbytes
+                or buffer in results
+            ):
+                buffer = self.storage.compute(tensor, Demand.DENSE).buffer
+            results[buffer] = S.Dense(buffer, tensor.shape, tensor.dtype)
+        return list(results.values())

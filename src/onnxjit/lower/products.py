@@ -1,0 +1,107 @@
+"""Choosing and setting up the kernels of matrix products and attention."""
+
+from __future__ import annotations
+
+from onnxjit import dims
+from onnxjit.dims import Index, Size, Symbol
+from onnxjit.fuse.attention import AttentionGroups
+from onnxjit.fuse.graph import Demand
+from onnxjit.fuse.groups import Group
+from onnxjit.jit import Target
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.attention import Attention
+from onnxjit.kernels.gemm import Gemm, Rows
+from onnxjit.kernels.tile import Product, Tile
+from onnxjit.lower.epilogue import lower_epilogue
+from onnxjit.lower.placement import weight_buffer
+from onnxjit.lower.reader import Reader
+from onnxjit.lower.steps import Launch
+from onnxjit.lower.storage import Storage
+from onnxjit.tensor import Array, Tensor
+from onnxjit.tensor.traversal import evaluate_fixed
+
+
+def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
+    product = group.path[0]
+    left, right = product.sources
+    batch_shape, row_shape = right.shape[:-2], product.shape[right.rank - 2 : -1]
+    batch, row = (
+        dims.counter("batch", dims.product(batch_shape)),
+        dims.counter("row", dims.product(row_shape)),
+    )
+    depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
+    matrix = dims.unflatten_index(batch, batch_shape)
+    rows = (*matrix, *dims.unflatten_index(row, row_shape))
+    tile = Tile.fitting(target, Product(product.dtype), column.extent)
+    reader = storage.reader()
+    start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
+    panels: E.Expr | int
+    if right.is_fixed:
+        weights = evaluate_fixed(right)
+        panels = packed_slot(reader, tile, weights.reshape(-1, *weights.shape[-2:]))
+    else:
+        panels = reader.read(right, (*matrix, _entry(depth), _entry(column)))
+    epilogue = lower_epilogue(
+        storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
+    )
+    return reader.launch(
+        Gemm(tile, batch, dims.counter("tap", 1), depth, Rows(start), panels, epilogue)
+    )
+
+
+def lower_attention(
+    storage: Storage, group: Group, parts: AttentionGroups, target: Target
+) -> Launch:
+    scorer, weights, mixer = parts.scores.path[0], parts.weights.root, group.path[0]
+    (queries, keys), values = scorer.sources, mixer.sources[1]
+    head = dims.counter("head", dims.product(weights.shape[:-2]))
+    row, key = dims.counter("row", weights.shape[-2]), dims.counter("key", weights.shape[-1])
+    depth, column = dims.counter("depth", keys.shape[-2]), dims.counter("column", values.shape[-1])
+    heads = dims.unflatten_index(head, weights.shape[:-2])
+    counters = zip(dims.counters(weights.shape), heads, strict=False)
+    renamed = {counter: entry for counter, entry in counters if isinstance(counter, Symbol)}
+    score_heads = tuple(dims.substitute(entry, renamed) for entry in parts.read[:-2])
+    product = Product(mixer.dtype)
+    score_tile = Tile(target, product, 2)
+    value_tile = Tile.fitting(target, product, column.extent)
+
+    reader = storage.reader()
+    start = reader.load(
+        queries, storage.stored(queries, Demand.ROWS), (*score_heads, _entry(row), 0)
+    )
+    score = reader.given[scorer] = E.Given(scorer.dtype, "score", (head, row, key))
+    loops = tuple(loop for loop in (head, row, key) if loop.extent != 1)
+    kernel = Attention(
+        score_tile,
+        value_tile,
+        head,
+        depth,
+        key,
+        start,
+        reader.read(keys, _matrix_index(keys, score_heads, depth, key)),
+        score,
+        reader.read(weights, (*heads, _entry(row), key), loops),
+        reader.read(values, _matrix_index(values, heads, key, column)),
+        lower_epilogue(
+            storage,
+            reader,
+            group,
+            (*heads, _entry(row), _entry(column)),
+            (head, row, column),
+            value_tile.lanes,
+        ),
+    )
+    return reader.launch(kernel)
+
+
+def packed_slot(reader: Reader, tile: Tile, weights: Array) -> int:
+    """`weights` are [groups, depth, columns]."""
+    return reader.slot(weight_buffer(tile.product.pack(weights, tile.width)))
+
+
+def _entry(loop: Symbol) -> Size:
+    return 0 if loop.extent == 1 else loop
+
+
+def _matrix_index(matrices: Tensor, batch: Index, row: Symbol, column: Symbol) -> Index:
+    return (*(batch if matrices.rank > 2 else ()), _entry(row), _entry(column))

@@ -1,0 +1,120 @@
+"""What a program does, in order, before memory is planned or code is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from onnxjit import dims
+from onnxjit.dims import Shape, Size, Symbol
+from onnxjit.kernels.base import Kernel
+from onnxjit.tensor import Array, DType
+from onnxjit.tensor.control import HostCall
+from onnxjit.tensor.scope import Check
+
+
+class Home(Enum):
+    GIVEN = auto()
+    """Someone else provides the memory: the caller, or the step whose result it is."""
+    WEIGHT = auto()
+    ARENA = auto()
+
+
+@dataclass(eq=False)
+class Buffer:
+    home: Home
+    nbytes: Size
+    contents: Array | None = None
+
+
+@dataclass(frozen=True)
+class Immediate:
+    bits: int
+
+
+@dataclass(frozen=True)
+class IndexMessage:
+    """What to say when the kernel reports an index and its limit."""
+
+    origin: str
+
+
+Operand = Buffer | Immediate | IndexMessage
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A row-major array at the start of a buffer."""
+
+    buffer: Buffer
+    shape: Shape
+    dtype: DType
+
+    @property
+    def nbytes(self) -> Size:
+        return dims.product(self.shape) * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Procedure:
+    """A lowered block. Each result has a buffer of its own."""
+
+    parameters: list[Dense]
+    steps: list[Step]
+    results: list[Dense]
+    checks: tuple[Check, ...]
+
+
+@dataclass(eq=False)
+class Launch:
+    kernel: Kernel
+    operands: tuple[Operand, ...]
+    origins: tuple[str, ...]
+    defines = ()
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return (operand for operand in self.operands if isinstance(operand, Buffer))
+
+
+@dataclass(eq=False)
+class Exchange:
+    """A step that is no kernel. The sizes of its results may give symbols their values."""
+
+    origin: str
+    sources: list[Dense]
+    results: list[Dense]
+    defines: tuple[Symbol, ...]
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return (source.buffer for source in self.sources)
+
+
+class ReadSizes(Exchange):
+    """Gives the elements of its source to the symbols."""
+
+
+@dataclass(eq=False)
+class CallHost(Exchange):
+    call: HostCall
+
+
+@dataclass(eq=False)
+class Fork(Exchange):
+    """See `tensor.control.Branch`."""
+
+    if_true: Procedure
+    if_false: Procedure
+
+
+@dataclass(eq=False)
+class Repeat(Exchange):
+    """See `tensor.control.Loop`."""
+
+    body: Procedure
+    states: int
+
+
+Step = Launch | Exchange

@@ -1,0 +1,1 @@
+"""Planning where each buffer lies, and when each check is made."""

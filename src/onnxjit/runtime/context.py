@@ -1,0 +1,105 @@
+"""The state of one run at a time: a frame, and the builtin function that runs on it."""
+
+from __future__ import annotations
+
+import ctypes
+import secrets
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import _multiarray_umath
+from numpy.typing import NDArray
+
+from onnxjit.runtime import memory
+from onnxjit.runtime.frame import Binding, Frame, Slot
+from onnxjit.runtime.image import LoadedImage, libc
+from onnxjit.runtime.program import Port, Program
+from onnxjit.runtime.threads import ThreadPool
+
+_METH_O = 0x0008
+_PYARRAY_NEW_FROM_DESCR = 94
+_HANDLE = np.dtype(np.int64)
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(
+    ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_method_defs: dict[int, _MethodDef] = {}
+
+
+class _Table(np.ndarray[Any, np.dtype[np.int64]]):
+    """The words of a `Binding`. The builtin owns it, and it owns all that they point to."""
+
+    referents: object
+
+
+def native_dtype(port: Port) -> np.dtype[Any]:
+    return _HANDLE if port.dtype == object else port.dtype
+
+
+def new_frame(
+    program: Program, code: LoadedImage, pool: ThreadPool, threads: int
+) -> NDArray[np.int64]:
+    frame = memory.words(program.frame_words)
+    frame[Frame.THREADS] = threads
+    frame[Frame.POOL] = pool.words.ctypes.data
+    frame[Frame.DATA] = program.data.ctypes.data
+    frame[Frame.CANCEL] = frame[Frame.ZERO :].ctypes.data
+    frame[Frame.ENTROPY] = secrets.randbits(63)
+    for name, address in code.exports.items():
+        if name.isdigit():
+            frame[int(name)] = address
+    return frame
+
+
+def bind(
+    program: Program, code: LoadedImage, pool: ThreadPool, frame: NDArray[np.int64]
+) -> Callable[[Any], Any]:
+    """A builtin that takes a feed; `emit.binding` says what it returns."""
+    names = [sys.intern(name) for name in program.inputs]
+    ports = [*program.inputs.values(), *program.outputs]
+    dtypes = [native_dtype(port) for port in ports]
+    table = np.zeros(Binding.SLOTS + Slot.SIZE * len(ports), np.int64).view(_Table)
+    table[: Binding.SLOTS] = [
+        frame.ctypes.data,
+        code.exports["prepare"],
+        code.exports["execute"],
+        len(program.inputs),
+        len(program.outputs),
+        id(dict),
+        id(np.ndarray),
+        _capsule_pointer(_multiarray_umath._ARRAY_API, None)[_PYARRAY_NEW_FROM_DESCR],  # type: ignore[attr-defined]
+        id(None),
+    ]
+    slots = table[Binding.SLOTS :].reshape(-1, Slot.SIZE)
+    slots[: len(names), Slot.NAME] = list(map(id, names))
+    for slot, port, dtype in zip(slots, ports, dtypes, strict=True):
+        slot[Slot.DTYPE], slot[Slot.RANK], slot[Slot.PORT] = id(dtype), port.rank, port.word
+        slot[Slot.LATE_ITEM_BYTES] = dtype.itemsize * port.is_late
+    table.referents = (program, code, frame, names, dtypes)
+    weakref.finalize(table, release_memory, frame, program.cells).atexit = False
+    entry = pool.support.exports["onnxjit_call"]
+    definition = _method_defs.setdefault(entry, _MethodDef(b"run", entry, _METH_O, None))
+    return _new_builtin(ctypes.addressof(definition), table, None)  # type: ignore[no-any-return]
+
+
+def release_memory(frame: NDArray[np.int64], cells: Sequence[int]) -> None:
+    for cell in cells:
+        libc.free(ctypes.c_void_p(int(frame[cell])))
+        frame[cell : cell + 2] = 0
+    frame[Frame.SCRATCH_SHARE] = 0

@@ -1,0 +1,65 @@
+"""Running the steps of a program that are Python functions."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxjit import errors
+from onnxjit.runtime.context import native_dtype
+from onnxjit.runtime.frame import Frame, Status
+from onnxjit.runtime.handles import Handles
+from onnxjit.runtime.program import HostStep, Port
+
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+
+
+class HostSteps:
+    """Serves the calls that native code makes from one frame."""
+
+    def __init__(self, steps: Sequence[HostStep], frame: NDArray[np.int64]) -> None:
+        self.handles = Handles()
+        self.failure: BaseException | None = None
+        self._steps, self._frame = steps, frame
+        self._results: dict[Port, NDArray[Any]] = {}
+        self._callback = _Callback(self._serve)
+        frame[Frame.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def forget(self) -> None:
+        """Let go of all that a finished run made."""
+        self.handles, self.failure, self._results = Handles(), None, {}
+
+    def _serve(self, number: int) -> None:
+        try:
+            self._run(self._steps[number])
+        except BaseException as failure:  # it cannot pass through native code
+            self.failure = failure
+            self._frame[Frame.STATUS] = Status.HOST_FAILED
+
+    def _run(self, step: HostStep) -> None:
+        try:
+            returned = step.function(*map(self._read, step.sources), **step.keywords)
+            results = returned if isinstance(returned, tuple) else (returned,)
+            for port, result in zip(step.results, results, strict=True):
+                self._write(port, np.asarray(result, port.dtype, order="C"))
+        except Exception as failure:
+            kind = type(failure) if isinstance(failure, errors.Error) else errors.Fail
+            raise kind(f"{step.origin}: {failure}") from failure
+
+    def _read(self, port: Port) -> NDArray[Any]:
+        """A copy, since the function may keep or change what it is given."""
+        address, *shape = self._frame[port.word : port.word + 1 + port.rank].tolist()
+        array = np.empty(shape, native_dtype(port))
+        ctypes.memmove(array.ctypes.data, address, math.prod(shape) * array.itemsize)
+        return self.handles.decode(array) if port.dtype == object else array
+
+    def _write(self, port: Port, array: NDArray[Any]) -> None:
+        if array.ndim != port.rank:
+            raise errors.Fail(f"expected a result of rank {port.rank}, but got {array.shape}")
+        array = self._results[port] = self.handles.encode(array) if port.dtype == object else array
+        self._frame[port.word : port.word + 1 + port.rank] = (array.ctypes.data, *array.shape)

@@ -1,0 +1,28 @@
+"""Page-aligned memory that native code reads."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+
+import numpy as np
+from numpy.typing import NDArray
+
+HUGE_PAGE = 2 << 20
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes; large blocks use huge pages, which spare the TLB when weights stream."""
+    slack = HUGE_PAGE if size >= HUGE_PAGE else 0
+    pages = mmap.mmap(-1, size + slack + 1, flags=mmap.MAP_PRIVATE)
+    memory = np.frombuffer(pages, np.uint8)
+    if not slack:
+        return memory[:size]
+    with contextlib.suppress(OSError):  # a kernel may be built without them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    start = -memory.ctypes.data % HUGE_PAGE
+    return memory[start : start + size]
+
+
+def words(count: int) -> NDArray[np.int64]:
+    return allocate(8 * count).view(np.int64)

@@ -1,0 +1,68 @@
+"""`Program`: all that is left of a model once it is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxjit import errors
+from onnxjit.runtime.image import Image
+
+
+@dataclass(frozen=True)
+class Port:
+    """An array that passes between Python and native code, at frame word `word`."""
+
+    word: int
+    dtype: np.dtype[Any]
+    rank: int
+    is_late: bool = False
+    """Marks an output whose shape depends on data, and which is therefore copied out."""
+
+
+@dataclass(frozen=True)
+class HostStep:
+    origin: str
+    function: Callable[..., Any]
+    keywords: Mapping[str, Any]
+    sources: tuple[Port, ...]
+    results: tuple[Port, ...]
+
+
+@dataclass(frozen=True)
+class Message:
+    """Why a run stopped. A part that is None stands for the next reported value."""
+
+    parts: tuple[str | None, ...]
+    error: type[errors.Error] | None
+    """None for a guard."""
+
+
+@dataclass(frozen=True)
+class KernelStep:
+    """What a profile says of one launch."""
+
+    kernel: str
+    origins: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    code: Image
+    """Exports "prepare", "execute", and each kernel under the number of its frame word."""
+    support: Image
+    """The thread pool, the allocator and the Python entry point: the same for every model."""
+    data: NDArray[np.uint8]
+    frame_words: int
+    cells: tuple[int, ...]
+    inputs: Mapping[str, Port]
+    outputs: tuple[Port, ...]
+    host_steps: tuple[HostStep, ...]
+    kernel_steps: tuple[KernelStep, ...]
+    messages: tuple[Message, ...]
+    objects: tuple[Any, ...]
+    """The constant strings; each one's handle is its position."""
