@@ -2,9 +2,10 @@
 
 import numpy as np
 import onnxruntime
+from harness import run
 from onnx import helper, numpy_helper
 
-from harness import run
+ML, MS = "ai.onnx.ml", "com.microsoft"
 
 
 class Fixed:
@@ -36,7 +37,7 @@ def one_node(domain, op, inputs, *, outputs=1, version=1, dynamic=1, **attribute
     node = helper.make_node(op, names, results, domain=domain, **attributes)
     returned = [helper.make_empty_tensor_value_info(name) for name in results if name]
     graph = helper.make_graph([node], op, declared, returned, fixed)
-    opsets = [helper.make_opsetid(*pair) for pair in ({domain: version} | {"": 21}).items()]
+    opsets = [helper.make_opsetid(*pair) for pair in ({"": 21} | {domain: version}).items()]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 

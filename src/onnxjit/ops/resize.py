@@ -137,9 +137,8 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> list[_Stretch]
     known = T.static_value(scales, "scales").tolist() if scales.is_fixed else None
     if known is None:
         scaled = _whole_parts(T.cast(T.from_sizes(sizes), scales.dtype) * scales)
-        valid, *unchanged = T.sizes_of(
-            T.concat([T.reduce("min", scales > 0, [0]), T.equal(scales, 1)], 0), "the scales"
-        )
+        sensible = T.reduce("min", (scales > 0) & (scales < dims.LARGEST_SIZE), [0])
+        valid, *unchanged = T.sizes_of(T.concat([sensible, T.equal(scales, 1)], 0), "the scales")
     else:
         valid = int(all(0 < scale < dims.LARGEST_SIZE for scale in known))
     T.require(valid, "scales must be positive and finite", error=errors.InvalidArgument)

@@ -1,0 +1,56 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+import math
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.ops.arguments import one_size, require_one_of, require_rank, require_shape, scalar
+from onnxjit.ops.registry import operator
+from onnxjit.tensor import Tensor
+from onnxjit.tensor.suppression import suppress
+
+
+@operator("NonMaxSuppression", since=10)
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    most_per_class: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    require_one_of("center_point_box", center_point_box, (0, 1))
+    require_rank(scores, 3, "the scores")
+    images, _, count = scores.shape
+    columns = T.move_axis(require_shape(boxes, (images, count, 4), "the boxes"), 2, 1)
+    first, second = T.narrow(columns, 1, 0, 2), T.narrow(columns, 1, 2, 2)
+    if center_point_box:
+        corners = [first - second * 0.5, first + second * 0.5]
+    else:
+        corners = [T.minimum(first, second), T.maximum(first, second)]
+    most = dims.clamp(one_size(_or(most_per_class, 0, T.I64), "the most boxes"), 0, count)
+    threshold = scalar(_or(iou_threshold, 0, T.F32), "iou_threshold")
+    if score_threshold is not None and score_threshold.size != 0:
+        scores = T.where(scores > scalar(score_threshold, "score_threshold"), scores, math.nan)
+    return _listed(suppress(T.concat(corners, 1), scores, threshold, most))
+
+
+def _or(x: Tensor | None, default: float, dtype: T.DType) -> Tensor:
+    return T.constant(default, dtype) if x is None or x.size == 0 else x
+
+
+def _listed(kept: Tensor) -> Tensor:
+    """The entries of `kept` that are not -1, as rows of image, class and box."""
+    images, classes, most = kept.shape
+    counts = T.reduce("add", T.cast(kept >= 0, T.I64), [2])
+    ends = T.reshape(T.accumulate("add", T.reshape(counts, [images * classes]), 0), counts.shape)
+    total = T.measure(T.reduce("add", counts, [0, 1]), kept.size)
+    # The blanks all go to one spare row.
+    rows = T.where(kept >= 0, ends - counts + T.arange(most), total)
+    fields = [T.expand(T.positions(kept.shape, axis), kept.shape) for axis in range(2)]
+    entries = T.concat([T.reshape(field, (kept.size, 1)) for field in (*fields, kept)], 1)
+    table = T.scatter_rows(T.full((total + 1, 3), 0, T.I64), T.reshape(rows, [kept.size]), entries)
+    return T.narrow(table, 0, 0, total)
