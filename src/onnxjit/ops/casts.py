@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import ml_dtypes
-import numpy as np
 
 from onnxjit import errors
 from onnxjit import tensor as T
@@ -13,8 +12,8 @@ from onnxjit.ops.arguments import dtype_of, require_one_of
 from onnxjit.ops.registry import operator
 from onnxjit.runtime.host import casts as host
 from onnxjit.tensor import DType, Tensor
+from onnxjit.tensor.minifloats import POWER_OF_TWO
 
-_POWER_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
 _CARRIES = {"down": 0, "nearest": 2**51, "up": 2**52 - 1}
 """What to add to the fraction of a float64 so that it carries into the exponent to round up."""
 
@@ -54,7 +53,7 @@ def _convert(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor
     x = T.cast(x, T.computed(x.dtype))
     if dtype == T.OBJECT:
         return T.host_call(host.format_numbers, [x], [(x.shape, dtype)])[0]
-    if dtype == _POWER_OF_TWO:
+    if dtype == POWER_OF_TWO:
         return _to_power_of_two(x, saturate, round_mode)
     if saturate and dtype.name.startswith("float8"):
         return saturating_cast(x if T.is_float(x.dtype) else T.cast(x, T.F32), dtype)
@@ -68,7 +67,7 @@ def _to_power_of_two(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
         magnitude = T.minimum(magnitude, 2.0**127)
     exponent = (T.bitcast(magnitude, T.I64) + _CARRIES[round_mode]) >> 52
     code = T.where(magnitude < math.inf, T.minimum(exponent - (1023 - 127), 255), 255)
-    return T.bitcast(T.cast(code, T.U8), _POWER_OF_TWO)
+    return T.bitcast(T.cast(code, T.U8), POWER_OF_TWO)
 
 
 def _width(dtype: DType) -> int:

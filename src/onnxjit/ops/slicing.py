@@ -85,9 +85,8 @@ def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size, S
 
 def _position(bound: Size, size: Size, least: Size, most: Size) -> Size:
     """A bound that may count from the end, clamped. Guards keep the usual cases polynomials."""
-    if isinstance(bound, int) and abs(bound) >= _MEANT_AS_ENDLESS:
-        if abs(bound) > dims.LARGEST_SIZE or T.assume(dims.at_most(size + 1, abs(bound))):
-            return most if bound > 0 else dims.minimum(least, most)
+    if isinstance(bound, int) and _is_endless(abs(bound), size):
+        return most if bound > 0 else dims.minimum(least, most)
     if is_data(bound, least, most):
         return dims.clamp(bound + size * dims.at_most(bound, -1), least, most)
     if likely_at_most(0, bound):
@@ -97,3 +96,9 @@ def _position(bound: Size, size: Size, least: Size, most: Size) -> Size:
     bound += size * (1 if likely_at_most(bound, -1) else dims.at_most(bound, -1))
     bound = bound if likely_at_most(least, bound) else dims.maximum(bound, least)
     return bound if likely_at_most(bound, most) else dims.minimum(bound, most)
+
+
+def _is_endless(bound: int, size: Size) -> bool:
+    if bound > dims.LARGEST_SIZE:
+        return True
+    return bound >= _MEANT_AS_ENDLESS and T.assume(dims.at_most(size + 1, bound))

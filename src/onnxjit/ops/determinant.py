@@ -1,0 +1,17 @@
+"""The determinant."""
+
+from __future__ import annotations
+
+from onnxjit import tensor as T
+from onnxjit.ops.arguments import in_float32, require_rank
+from onnxjit.ops.registry import operator
+from onnxjit.runtime.host import arrays as host
+from onnxjit.tensor import Tensor
+
+
+@operator("Det", on_host=True)
+@in_float32
+def determinant(x: Tensor) -> Tensor:
+    require_rank(x, 2, "the input", or_more=True)
+    T.require_equal(x.shape[-2], x.shape[-1], "the numbers of rows and of columns")
+    return T.host_call(host.determinant, [x], [(x.shape[:-2], x.dtype)])[0]

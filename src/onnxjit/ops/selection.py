@@ -1,0 +1,74 @@
+"""Operators that pick elements by their values."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.dims import Size
+from onnxjit.ops.arguments import one_size, require_rank
+from onnxjit.ops.indexing import gather_elements
+from onnxjit.ops.registry import operator
+from onnxjit.runtime.host import arrays as host
+from onnxjit.tensor import Tensor
+
+
+@operator("TopK")
+def top_k(
+    x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    count = one_size(k, "k") if isinstance(k, Tensor) else k
+    rows = T.move_axis(x, axis, -1)
+    indices = T.top_indices(rows, count, largest=bool(largest))
+    values = gather_elements(rows, indices, axis=-1)
+    return T.move_axis(values, -1, axis), T.move_axis(indices, -1, axis)
+
+
+@operator("NonZero")
+def non_zero(x: Tensor) -> Tensor:
+    found = true_positions(~T.equal(x, T.zero(x.dtype)) if x.dtype != T.BOOL else x)
+    if x.rank == 0 or found.size == 0:
+        return T.full((x.rank, found.size), 0, T.I64)
+    coordinates = []
+    for size in reversed(x.shape[1:]):
+        outer = found / size
+        coordinates.append(found - outer * size)
+        found = outer
+    return T.concat([T.unsqueeze(row, 0) for row in (found, *reversed(coordinates))], 0)
+
+
+@operator("Compress")
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    require_rank(condition, 1, "the condition")
+    if axis is None:
+        x, axis = T.reshape(x, [x.size]), 0
+    return T.take(x, true_positions(condition), axis)
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """The row-major positions of the true elements, in order."""
+    size = mask.size
+    if mask.is_fixed:
+        return T.constant(np.flatnonzero(T.static_value(mask, "the mask")), T.I64)
+    mask = T.reshape(mask, [size])
+    ones = T.cast(mask, T.I64)
+    count = T.measure(T.reduce("add", ones, [0]), size)
+    # The false elements all go to one spare slot at the end.
+    slots = T.where(mask, T.accumulate("add", ones, 0) - 1, count)
+    blank = T.full((count + 1, 1), 0, T.I64)
+    packed = T.scatter_rows(blank, slots, T.unsqueeze(T.arange(size), 1))
+    return T.narrow(T.reshape(packed, [count + 1]), 0, 0, count)
+
+
+@operator("Unique", on_host=True)
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
+    if axis is None:
+        x, axis = T.reshape(x, [x.size]), 0
+    slices = T.move_axis(T.promote(x), axis, 0)
+    rows = T.reshape(slices, (slices.shape[0], dims.product(slices.shape[1:])))
+    pairs: tuple[Size | None, ...] = (2, None)
+    types = [(pairs, T.I64), (rows.shape[:1], T.I64)]
+    table, inverse = T.host_call(host.unique_rows, [rows], types, ascending=bool(sorted))
+    firsts, counts = (T.squeeze(T.narrow(table, 0, row, 1), 0) for row in (0, 1))
+    return [T.take(x, firsts, axis), firsts, inverse, counts]
