@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-
 from extensions import Fixed, assert_like_ort, codes, normal, one_node
 from harness import run
+
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.ops.resize import resize

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from onnx.reference import ReferenceEvaluator
-
 from extensions import Fixed, assert_like_ort, codes, normal, one_node
 from harness import run
+from onnx.reference import ReferenceEvaluator
+
 from onnxjit import errors
 from onnxjit.ops.packed import FORMATS
 

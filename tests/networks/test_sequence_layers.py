@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-
 from extensions import Fixed, assert_like_ort, normal, one_node
 from harness import run
+
 from onnxjit import errors
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -46,7 +46,8 @@ def max_unpool(
 ) -> Tensor:
     slides = slides_over(space_of(x), kernel_shape, **window)
     space = [(s.size - 1) * s.stride + s.span - s.before - s.after for s in slides]
-    shape = lengths([*x.shape[:2], *space] if output_shape is None else output_shape, "the shape")
+    inferred = T.from_sizes([*x.shape[:2], *space])
+    shape = lengths(inferred if output_shape is None else output_shape, "the output's shape")
     rows = T.reshape(require_shape(indices, x.shape, "the indices"), [x.size])
     empty = T.full((dims.product(shape), 1), 0, x.dtype)
     return T.reshape(T.scatter_rows(empty, rows, T.reshape(x, (x.size, 1))), shape)
