@@ -1,11 +1,16 @@
 """Ways to run a model, for tests to compare."""
 
-from onnxjit import errors
+from onnxjit import InferenceSession, errors
 from onnxjit.dims import Symbol
 from onnxjit.graph.load import load
 from onnxjit.graph.specialize import specialized
 from onnxjit.runtime import feeds
 from onnxjit.tensor import traversal
+
+
+def run(model, feed):
+    """Compile a ModelProto and run it."""
+    return InferenceSession(model.SerializeToString()).run(None, feed)
 
 
 def evaluate(model, feed, *, speculate=True):
@@ -30,6 +35,3 @@ def evaluate(model, feed, *, speculate=True):
                 raise
     # A guard may have failed. If it was a real check, the general variant fails it too.
     return evaluate(model, feed, speculate=False)
-
-
-run = evaluate

@@ -55,7 +55,7 @@ def _read(path: Path) -> onnx.ModelProto:
 def _parse(content: bytes, what: str) -> onnx.ModelProto:
     refuse_lfs_pointer(content, what)
     try:
-        proto = onnx.ModelProto.FromString(content)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
     except DecodeError as failure:
         raise errors.InvalidProtobuf(f"{what} is not an ONNX model, or is cut short") from failure
     if not proto.HasField("graph"):

@@ -70,4 +70,4 @@ def _read_size(size: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 def _spell(element_type: int) -> str:
-    return onnx.TensorProto.DataType.Name(element_type).lower()
+    return str(onnx.TensorProto.DataType.Name(element_type)).lower()

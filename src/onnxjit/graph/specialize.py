@@ -77,7 +77,8 @@ def inferred_outputs(model: Model, traced: Traced) -> tuple[NodeArg, ...]:
 
 def _trace(model: Model, tracer: Tracer, variant: Variant, inputs: Mapping[str, Value]) -> Traced:
     graph = model.ir.graph
-    values = tracer.trace({v: inputs[v.name] for v in graph.inputs if v.name in inputs})
+    by_name = {value.name: value for value in graph.inputs}
+    values = tracer.trace({by_name[name]: value for name, value in inputs.items()})
     fed = [value for name, value in inputs.items() if name not in variant.values]
     outputs = [values[output] for output in graph.outputs]
     parameters, results = ([x for v in group for x in tensors_in(v)] for group in (fed, outputs))

@@ -120,13 +120,14 @@ def refuse(problem: str) -> NoReturn:
 
 @functools.cache
 def standard_contract(schema: OpSchema) -> Contract:
-    single = OpSchema.FormalParameterOption.Single
-    attributes = {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    kinds = OpSchema.FormalParameterOption
+    options = [formal.option for formal in schema.inputs]
+    attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
     sparse, dense = ir.AttributeType.SPARSE_TENSOR, ir.AttributeType.TENSOR
     return Contract(
-        schema.min_input,
+        max((n + 1 for n in range(schema.min_input) if options[n] != kinds.Optional), default=0),
         schema.max_input,
-        {n: formal.name for n, formal in enumerate(schema.inputs) if formal.option == single},
+        {n: formal.name for n, formal in enumerate(schema.inputs) if options[n] == kinds.Single},
         [" ".join(formal.types) for formal in schema.inputs],
         {name: dense if kind == sparse else kind for name, kind in attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),

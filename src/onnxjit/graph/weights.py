@@ -36,10 +36,16 @@ class WeightReader:
             if any(size < 0 for size in tensor.shape.numpy()):
                 raise ValueError("a size is negative")
             if tensor.dtype == ir.DataType.STRING:
-                strings = np.array([text.encode() for text in to_array(tensor).flat], object)
-                return ir.StringTensor(strings.tolist(), shape=tensor.shape, name=tensor.name)
-            array = self._map(tensor) if isinstance(tensor, ir.ExternalTensor) else tensor.numpy()
-            return ir.Tensor(array, tensor.dtype, name=tensor.name)
+                strings = [text.encode() for text in to_array(tensor).flat]
+                return ir.StringTensor(
+                    strings, shape=ir.Shape(tensor.shape.numpy()), name=tensor.name
+                )
+            if isinstance(tensor, ir.ExternalTensor):
+                return ir.Tensor(self._map(tensor), tensor.dtype, name=tensor.name)
+            # `onnx_ir` would fill up packed data that is too short.
+            if tensor.dtype.bitwidth in (2, 4) and len(tensor.tobytes()) != tensor.nbytes:
+                raise ValueError(f"it needs {tensor.nbytes} bytes, not {len(tensor.tobytes())}")
+            return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
         except (ValueError, TypeError, AssertionError) as failure:
             raise errors.InvalidGraph(
                 f"the data of tensor {tensor.name!r} does not fit its type and shape"

@@ -40,7 +40,7 @@ def string_normalizer(
 ) -> list[Tensor]:
     """Case follows Unicode's rules in every locale."""
     _require_strings(x)
-    require_one_of("case_change_action", case_change_action, ("LOWER", "UPPER", "NONE"))
+    require_one_of("case_change_action", case_change_action, text.CASE_CHANGES)
     is_row = dims.equal(x.shape[0], 1) if x.rank == 2 else int(x.rank == 1)
     T.require(is_row, "expected the shape [C] or [1, C], got ", x.shape)
     return T.host_call(
@@ -104,9 +104,8 @@ def tf_idf_vectorizer(
     )
     scores = T.minimum(counts, 1) if mode == "IDF" else counts
     if weights and mode != "TF":
-        # By column, as in every runtime, although the standard's text says by n-gram.
         by_column = np.ones(width, T.F32)
-        by_column[: len(weights)] = weights[:width]
+        by_column[list(ngram_indexes)] = weights
         scores *= T.constant(by_column)
     return scores if x.rank == 2 else T.squeeze(scores, 0)
 

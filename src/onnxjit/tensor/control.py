@@ -101,7 +101,7 @@ class Loop(Compound):
             values = dict(at.values)
             for (shape, _), state in zip(self.types, states, strict=False):
                 sizes = zip(shape, state.shape, strict=True)
-                values |= {size: value for size, value in sizes if size in self.defines}  # type: ignore[misc]
+                values |= {size: value for size, value in sizes if size in self.defines}
             go, *results = evaluate(self.body, [np.array(len(rows)), *states, *arguments], values)
             states = tuple(results[: self.states])
             rows.append(results[self.states :])

@@ -54,7 +54,7 @@ def split(array: NDArray[Any], lengths: NDArray[Any], *, axis: int, keepdims: bo
     """`lengths` has the length of every part, or is a scalar that stands for all but the last."""
     size = array.shape[axis]
     if lengths.ndim == 0 and lengths > 0:
-        starts = np.arange(0, size, lengths)
+        starts = np.arange(0, size, int(lengths))
     elif lengths.ndim == 1 and ((lengths >= 0) & (lengths <= size)).all() and lengths.sum() == size:
         starts = np.cumsum(lengths) - lengths
     else:

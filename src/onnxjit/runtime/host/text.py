@@ -7,11 +7,17 @@ import itertools
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+CASE_CHANGES: dict[str, Callable[[str], str]] = {
+    "LOWER": str.lower,
+    "UPPER": str.upper,
+    "NONE": str,
+}
 
 _POSIX_CLASSES = {
     "alnum": "0-9A-Za-z",
@@ -42,6 +48,7 @@ def concatenate(left: NDArray[Any], right: NDArray[Any]) -> Any:
 def split(
     texts: NDArray[Any], *, delimiter: str, maxsplit: int
 ) -> tuple[NDArray[Any], NDArray[Any]]:
+    pieces: list[list[str]]
     pieces = [text.split(delimiter or None, maxsplit) if text else [] for text in texts.flat]
     counts = np.array([len(row) for row in pieces], np.int64)
     width = counts.max(initial=0)
@@ -53,7 +60,7 @@ def normalize(
     words: NDArray[Any], *, stopwords: Sequence[str], is_case_sensitive: bool, action: str
 ) -> NDArray[Any]:
     compared = str if is_case_sensitive else str.lower
-    changed = {"LOWER": str.lower, "UPPER": str.upper, "NONE": str}[action]
+    changed = CASE_CHANGES[action]
     dropped = set(map(compared, stopwords))
     kept = [changed(word) for word in words.flat if compared(word) not in dropped]
     return np.array(kept or [""], object).reshape(*words.shape[:-1], -1)

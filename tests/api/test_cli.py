@@ -1,0 +1,88 @@
+import math
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from models import assert_same, floats, parse
+
+from onnxjit.cli import main, peers
+from onnxjit.cli.bench import difference
+
+X = floats(5, 3)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs a command line beside a model, and gives its exit status and what it printed."""
+    text = "m (float[n,3] x, int64[n] k) => (float[n,3] y, int64[n] j) { y = Neg(x) j = Neg(k) }"
+    onnx.save(parse(text), tmp_path / "m.onnx")
+    monkeypatch.chdir(tmp_path)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["onnxjit", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr()
+
+    return command
+
+
+def test_run_generates_inputs_and_is_quiet_off_a_terminal(command):
+    status, printed = command("run m.onnx --dim n=7")
+    assert (status, printed.err) == (0, "")
+    assert "[7, 3]" in printed.out
+    assert "-1 -1 -1 -1 …" in printed.out
+
+
+def test_run_shows_progress_on_a_terminal(command, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "Compiling" in command("run m.onnx")[1].err
+
+
+@pytest.mark.parametrize("source", ["x=x.npy", "x.npz"])
+def test_run_reads_and_writes_files(command, source):
+    np.save("x.npy", X)
+    np.savez("x.npz", x=X)
+    assert command(f"run m.onnx -i {source} -o out.npz")[0] == 0
+    with np.load("out.npz") as saved:
+        assert_same([saved["y"], saved["j"]], [-X, np.full(5, -1)])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run absent.onnx", "cannot read the model"),
+        ("run m.onnx --dim batch=2", "--dim knows no 'batch'; the model has ['n']"),
+        ("run m.onnx --dim n=two", "--dim takes a name"),
+        ("run m.onnx --shape x=2,4", "invalid dimensions for input: x"),
+        ("run m.onnx -i x=absent.npy", "cannot read absent.npy"),
+        ("run m.onnx -i x=m.onnx", "m.onnx is no .npy or .npz file"),
+        ("bench m.onnx --against other", "choose from onnxruntime, openvino"),
+    ],
+)
+def test_a_mistake_is_one_line(command, line, message):
+    status, _ = command(line)
+    assert status.startswith("error: ")
+    assert message in status
+
+
+def test_bench_compares_with_a_peer(command):
+    status, printed = command("bench m.onnx --against onnxruntime --seconds 0.01")
+    assert status == 0
+    assert all(word in printed.out for word in ("onnxjit", "onnxruntime", "same"))
+
+
+def test_bench_fails_if_the_answers_differ(command, monkeypatch):
+    monkeypatch.setitem(peers.PEERS, "onnxruntime", lambda *_: lambda feed: [feed["x"], -feed["k"]])
+    status, printed = command("bench m.onnx --against onnxruntime --seconds 0")
+    assert status == 1
+    assert "DIFFERENT" in printed.out
+
+
+def test_differences_see_shapes_labels_and_nan():
+    nan = np.array([np.nan, 1.0])
+    assert difference([nan, [{"a": 0.5}]], [nan, [{"a": 0.5}]]) == 0
+    assert difference([np.array([1, 2])], [np.array([1, 3])]) == 0.5
+    assert difference([nan], [np.ones(2)]) == difference([X], [X.T]) == math.inf
