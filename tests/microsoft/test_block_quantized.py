@@ -1,12 +1,10 @@
 import ml_dtypes
 import numpy as np
 import pytest
-
-from extensions import Fixed, assert_like_ort, codes, normal, one_node
+from extensions import MS, Fixed, assert_like_ort, codes, normal, one_node
 from harness import run
-from onnxjit import errors
 
-MS = "com.microsoft"
+from onnxjit import errors
 
 
 def matmul_n_bits(*, bits=4, block=32, K=72, N=10, zero=None, wrap=Fixed, extra=(), **more):
@@ -36,7 +34,7 @@ def test_weights_that_are_inputs():
     assert_like_ort(*matmul_n_bits(zero="packed", wrap=np.asarray))
 
 
-@pytest.mark.parametrize("zero", [None, "packed"])
+@pytest.mark.parametrize("zero", [None, "float"])
 def test_rows_assigned_to_blocks(zero):
     blocks = np.random.default_rng(0).permutation(np.arange(96, dtype=np.int32) // 32)
     assert_like_ort(*matmul_n_bits(K=96, zero=zero, extra=[Fixed(blocks)]))
