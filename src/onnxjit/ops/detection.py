@@ -8,6 +8,7 @@ from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import one_size, require_one_of, require_rank, require_shape, scalar
 from onnxjit.ops.registry import operator
+from onnxjit.ops.selection import true_positions
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.suppression import suppress
 
@@ -44,13 +45,8 @@ def _or(x: Tensor | None, default: float, dtype: T.DType) -> Tensor:
 
 def _listed(kept: Tensor) -> Tensor:
     """The entries of `kept` that are not -1, as rows of image, class and box."""
-    images, classes, most = kept.shape
-    counts = T.reduce("add", T.cast(kept >= 0, T.I64), [2])
-    ends = T.reshape(T.accumulate("add", T.reshape(counts, [images * classes]), 0), counts.shape)
-    total = T.measure(T.reduce("add", counts, [0, 1]), kept.size)
-    # The blanks all go to one spare row.
-    rows = T.where(kept >= 0, ends - counts + T.arange(most), total)
-    fields = [T.expand(T.positions(kept.shape, axis), kept.shape) for axis in range(2)]
-    entries = T.concat([T.reshape(field, (kept.size, 1)) for field in (*fields, kept)], 1)
-    table = T.scatter_rows(T.full((total + 1, 3), 0, T.I64), T.reshape(rows, [kept.size]), entries)
-    return T.narrow(table, 0, 0, total)
+    found = true_positions(kept >= 0)
+    _, classes, most = kept.shape
+    rows, boxes = found / most, T.take(T.reshape(kept, [kept.size]), found, 0)
+    fields = rows / classes, T.remainder(rows, classes), boxes
+    return T.concat([T.unsqueeze(field, 1) for field in fields], 1)
