@@ -192,6 +192,20 @@ def test_an_input_without_a_rank_is_compiled_for_each_rank():
     assert len(compiles) == 2
 
 
+def test_a_model_that_squeezes_a_size_of_one_is_not_compiled_for_every_size():
+    options, compiles = counting_options()
+    text = """m (float[n] x) => (float[] y) <int64 one = {1}> {
+        count = Size(x)
+        is_one = Equal(count, one)
+        y = If(is_one) <then_branch = t () => (float a) { a = ReduceSum<keepdims = 0>(x) },
+                        else_branch = e () => (float[n] b) { b = Identity(x) }>
+    }"""
+    session = open_text(text, options)
+    for size, expected in ((5, 1), (2, 1), (9, 1), (1, 2), (3, 2), (0, 3)):
+        assert_same(session.run(None, {"x": floats(size)}), [floats(size).squeeze()])
+        assert len(compiles) == expected
+
+
 def test_the_programs_for_pinned_values_are_bounded(monkeypatch):
     monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
     options, compiles = counting_options()

@@ -97,3 +97,12 @@ def test_a_sequence_is_no_operand_of_arithmetic():
     model = parse("m (seq(float[n]) x) => (float[n] y) { y = Neg(x) }")
     with pytest.raises(errors.InvalidGraph, match="Neg node 'y': input 0 cannot be a sequence"):
         run(model, {"x": [floats(2)]})
+
+
+@pytest.mark.parametrize("rows", ["3", "n"])
+def test_unbind_as_pytorch_exports_it(rows):
+    model = parse(f"""
+        m (float[{rows},2] x) => (seq(float[2]) parts) <int64 one = {{1}}> {{
+            parts = SplitToSequence<keepdims = 0>(x, one)
+        }}""")
+    check(model, {"x": floats(3, 2)})

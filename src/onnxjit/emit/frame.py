@@ -110,7 +110,8 @@ class FrameCode:
         """With `assumed`, a wrong size that is a symbol fails a guard, and is no error."""
         reported = dims.symbol("#reported")
         for axis, (size, wanted) in enumerate(zip(actual, self.sizes(expected), strict=True)):
-            with k.when(k.as_value(size).ne(wanted) | (size > dims.LARGEST_SIZE)):
+            least = dims.bounds(expected[axis])[0]
+            with k.when(k.as_value(size).ne(wanted) | (size < least) | (size > dims.LARGEST_SIZE)):
                 message = f"{what} has size ", reported, f" on axis {axis}, but expected ", reported
                 self.fail(
                     self.ledger.status(

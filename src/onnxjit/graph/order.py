@@ -19,7 +19,7 @@ class Schedule(NamedTuple):
 def describe(node: ir.Node) -> str:
     """How messages name a node."""
     name = node.name
-    if not name or name.startswith(f"node_{node.op_type}_"):  # a name that `onnx_ir` made up
+    if not name or str(name).startswith(f"node_{node.op_type}_"):  # made up by `onnx_ir`
         name = next((output.name for output in node.outputs if output.name), name)
     return f"{node.op_type} node {name!r}"
 

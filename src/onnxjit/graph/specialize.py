@@ -117,8 +117,8 @@ def _shape(arg: NodeArg, variant: Variant, named: dict[str, Size]) -> Shape:
     def size(axis: int, hint: int | str | None) -> Size:
         if isinstance(hint, int):
             return hint
-        name = f"{arg.name}.shape[{axis}]"
-        own = dims.symbol(name) if axis else dims.symbol(name, guess=_TYPICAL_BATCH)
+        name, least = f"{arg.name}.shape[{axis}]", 2 * ((arg.name, axis) in variant.plural)
+        own = dims.symbol(name, least) if axis else dims.symbol(name, least, guess=_TYPICAL_BATCH)
         shares = variant.speculate and hint not in _UNNAMED
         return named.setdefault(str(hint), own) if shares else own
 
@@ -140,6 +140,15 @@ def _pin(
     for name in by_value:
         if feed[name].size > _MOST_PINNED_ELEMENTS:
             raise errors.NotImplemented(f"{obstacle}, but it depends on the data in {name!r}")
+    # Models mostly ask whether a size is 1, and then one program can serve all greater ones.
+    plural = {
+        (name, axis)
+        for name in by_shape
+        for axis, size in enumerate(tensors[name].shape)
+        if size in obstacle.sizes and feed[name].shape[axis] > 1
+    }
+    if not by_value and not plural <= variant.plural:
+        return replace(variant, plural=variant.plural | plural)
     shapes = {
         name: tuple(
             actual if isinstance(size, int) or size in obstacle.sizes else None

@@ -113,14 +113,16 @@ def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> AnySequence:
     axis = T.normal_axis(axis, x.rank)
-    keeps_axis = bool(keepdims) or split is not None
     given = T.from_sizes(1) if split is None else split
+    # The standard ignores `keepdims` beside a `split`, but PyTorch's `unbind` gives both.
+    is_one = given.rank == 0 and T.uniform_value(given) == 1
+    keeps_axis = bool(keepdims) or not is_one
     T.require(int(given.rank <= 1), "split must be a scalar or a vector, not ", given.shape)
     if (lengths := _part_lengths(x.shape[axis], given)) is not None:
         starts = itertools.accumulate(lengths, initial=0)
         parts = [T.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
         return TensorList(tuple(p if keeps_axis else T.squeeze(p, axis) for p in parts), x.dtype)
-    middle = [1 if split is None else None] if keeps_axis else []
+    middle = [1 if is_one else None] if keeps_axis else []
     outline: Any = (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
     content = Content("seq", x.dtype, outlines([outline]))
     return boxed_call(sequences.split, [x, given], content, axis=axis, keepdims=keeps_axis)

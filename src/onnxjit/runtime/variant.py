@@ -31,11 +31,14 @@ class Variant:
     """Pinned values, which become constants."""
     element_ranks: Mapping[str, frozenset[int]] = field(default_factory=dict)
     """For each sequence, the ranks that its tensors may have."""
+    plural: frozenset[tuple[str, int]] = frozenset()
+    """Inputs and axes whose size is pinned only so far that it is more than 1."""
 
     def fits(self, feed: Feed) -> bool:
         return (
             feed.keys() == self.given
             and all(_has_outline(feed[name], shape) for name, shape in self.shapes.items())
+            and all(feed[name].shape[axis] > 1 for name, axis in self.plural)
             and all(_is_same(feed[name], value) for name, value in self.values.items())
             and all(_ranks(feed[name]) <= ranks for name, ranks in self.element_ranks.items())
         )
