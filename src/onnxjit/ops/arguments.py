@@ -26,6 +26,10 @@ def dtype_of(code: int) -> DType:
     return onnx.helper.tensor_dtype_to_np_dtype(code)
 
 
+def require_attribute(valid: bool, message: str) -> None:
+    T.require(int(valid), message, error=errors.InvalidGraph)
+
+
 def require_one_of(name: str, value: object, choices: Collection[object]) -> None:
     message = f"{name} must be one of {list(choices)}, not {value!r}"
     T.require(int(value in choices), message, error=errors.InvalidGraph)

@@ -11,10 +11,9 @@ import onnx_ir as ir
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size
-from onnxjit.ops.arguments import require_one_of, require_rank
+from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank
 from onnxjit.ops.matrices import transposed
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Operand, Tensor
 
 
@@ -59,7 +58,7 @@ def inverse_root(width: Size, dtype: T.DType) -> Tensor:
 def split_heads(x: Tensor, heads: Size | None) -> Tensor:
     """[batch, length, heads * width] as [batch, heads, length, width]."""
     require_rank(x, 3, "a tensor of packed heads")
-    check_attribute(heads is not None, "the number of heads must be given for inputs of 3 axes")
+    require_attribute(heads is not None, "the number of heads must be given for inputs of 3 axes")
     assert heads is not None
     T.require(dims.at_most(1, heads), "the number of heads must be positive, not ", heads)
     T.require(
@@ -125,7 +124,7 @@ def attention(
     require_rank(k, q.rank, "K")
     require_rank(v, q.rank, "V")
     require_one_of("qk_matmul_output_mode", qk_matmul_output_mode, (0, 1, 2, 3))
-    check_attribute((past_key is None) == (past_value is None), "give both pasts or neither")
+    require_attribute((past_key is None) == (past_value is None), "give both pasts or neither")
     packed, dtype = q.rank == 3, q.dtype
     if packed:
         q, k, v = map(split_heads, (q, k, v), (q_num_heads, kv_num_heads, kv_num_heads))

@@ -7,9 +7,9 @@ from typing import Any
 
 from onnxjit import dims
 from onnxjit import tensor as T
-from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
+from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank, require_shape
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, slides_over, space_of
+from onnxjit.ops.windows import slides_over, space_of
 from onnxjit.tensor import Tensor
 
 
@@ -48,7 +48,7 @@ def causal_conv_with_state(
     dilation: int = 1,
 ) -> tuple[Tensor, Tensor]:
     require_one_of("activation", activation, ("none", "silu", "swish"))
-    check_attribute(dilation > 0, f"dilation must be positive, not {dilation}")
+    require_attribute(dilation > 0, f"dilation must be positive, not {dilation}")
     require_rank(x, 3, "the input")
     require_rank(weights, 3, "the weights")
     batch, channels, length = x.shape
@@ -71,7 +71,7 @@ def kernel_of(weights: Tensor, kernel_shape: Sequence[int] | None) -> Sequence[d
     """The kernel's sizes, which the weights and the attribute must agree on."""
     kernel = space_of(weights)
     if kernel_shape:
-        check_attribute(len(kernel_shape) == len(kernel), "kernel_shape does not fit the weights")
+        require_attribute(len(kernel_shape) == len(kernel), "kernel_shape does not fit the weights")
         for declared, actual in zip(kernel_shape, kernel, strict=True):
             T.require_equal(declared, actual, "kernel_shape and the sizes of the weights")
     return kernel_shape or kernel

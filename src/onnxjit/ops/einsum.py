@@ -10,8 +10,8 @@ from typing import NamedTuple
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size
+from onnxjit.ops.arguments import require_attribute
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -63,16 +63,16 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
     left, arrow, right = "".join(equation.split()).partition("->")
     texts = left.split(",")
     well_formed = all(_TERM.fullmatch(text) for text in (*texts, right))
-    check_attribute(well_formed, f"{equation!r} is not an equation")
-    check_attribute(len(texts) == len(ranks), f"{equation!r} does not have {len(ranks)} inputs")
+    require_attribute(well_formed, f"{equation!r} is not an equation")
+    require_attribute(len(texts) == len(ranks), f"{equation!r} does not have {len(ranks)} inputs")
     hidden = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks, strict=True)]
     terms = list(map(_labels, texts, hidden))
-    check_attribute(list(map(len, terms)) == ranks, f"{equation!r} does not fit ranks {ranks}")
+    require_attribute(list(map(len, terms)) == ranks, f"{equation!r} does not fit ranks {ranks}")
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     result = _labels(right, max(hidden))
     valid = len(set(result)) == len(result) and set(result) <= set().union(*terms)
-    check_attribute(valid, f"the result of {equation!r} has a repeated or unknown label")
+    require_attribute(valid, f"the result of {equation!r} has a repeated or unknown label")
     return terms, result
 
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from onnxjit import errors
 from onnxjit import tensor as T
-from onnxjit.ops.arguments import dtype_of, lengths, require_shape
+from onnxjit.ops.arguments import dtype_of, lengths, require_attribute, require_shape
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 _NONLINEAR_LEVELS = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -160,7 +159,7 @@ def dequantize_packed(
     T.require(int(format in FORMATS), unknown, error=errors.NotImplemented)
     values, size, decode = FORMATS[format]
     whole = bool(lengths(shape, "the shape")) and shape[-1] % values == 0
-    check_attribute(whole, f"the last size of {list(shape)} must be a multiple of {values}")
+    require_attribute(whole, f"the last size of {list(shape)} must be a multiple of {values}")
     blocks = math.prod(shape) // values
     data = T.reshape(require_shape(x, [blocks * size], "the packed bytes"), (blocks, size))
     return T.cast(T.reshape(decode(_Blocks(data)), shape), dtype_of(output_dtype))

@@ -8,8 +8,9 @@ from typing import Any
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.ops.arguments import require_attribute
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import Slide, check_attribute, slides_over, space_of, windows
+from onnxjit.ops.windows import Slide, slides_over, space_of, windows
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.reduction import identity
 
@@ -95,7 +96,7 @@ def _column_major(places: Tensor, space: dims.Shape) -> Tensor:
 
 
 def _magnitude_to_power(x: Tensor, p: int) -> Tensor:
-    check_attribute(p > 0, f"p must be positive, not {p}")
+    require_attribute(p > 0, f"p must be positive, not {p}")
     x = T.cast(x, T.computed(x.dtype))
     return x * x if p == 2 else abs(x) if p == 1 else T.power(abs(x), p)
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from onnxjit import dims
 from onnxjit import tensor as T
-from onnxjit.ops.arguments import dtype_of, require_rank
+from onnxjit.ops.arguments import dtype_of, require_attribute, require_rank
 from onnxjit.ops.convolution import conv
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import DType, Tensor
 
 _ARITHMETIC_TYPES = (T.F16, T.BF16, T.F32, T.F64)
@@ -84,7 +83,7 @@ def quantize_linear(
 ) -> Tensor:
     dtype = _dtype_or(output_dtype, T.U8 if zero_point is None else zero_point.dtype)
     zero_point = T.constant(0, dtype) if zero_point is None else zero_point
-    check_attribute(zero_point.dtype == dtype, f"the zero point must be of type {dtype}")
+    require_attribute(zero_point.dtype == dtype, f"the zero point must be of type {dtype}")
     working = _dtype_or(precision, scale.dtype if scale.dtype in _ARITHMETIC_TYPES else T.F32)
     aligned = _aligned(T.cast(x, working), T.cast(scale, working), zero_point, axis, block_size)
     return T.reshape(quantize(*aligned, saturate=bool(saturate)), x.shape)
@@ -187,7 +186,7 @@ def _aligned(
     x: Tensor, scale: Tensor, zero_point: Tensor, axis: int, block_size: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The same three, reshaped so that the scale and the zero point broadcast to `x`."""
-    check_attribute(block_size >= 0, f"block_size cannot be negative, but is {block_size}")
+    require_attribute(block_size >= 0, f"block_size cannot be negative, but is {block_size}")
     if block_size == 0 or scale.size == 1:
         return x, along(scale, x, axis), along(zero_point, x, axis)
     axis = T.normal_axis(axis, x.rank)

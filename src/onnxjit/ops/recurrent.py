@@ -19,10 +19,9 @@ from onnxjit.ops.activations import (
     softsign,
     thresholded_relu,
 )
-from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
+from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank, require_shape
 from onnxjit.ops.matrices import transposed
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -76,7 +75,7 @@ class _Layer:
         """The activations of each direction."""
         needed = len(defaults) * len(self.backwards)
         names = [name.lower() for name in self.activations or defaults * 2]
-        check_attribute(len(names) >= needed, f"expected {needed} activations, got {len(names)}")
+        require_attribute(len(names) >= needed, f"expected {needed} activations, got {len(names)}")
         given = iter(self.activation_alpha), iter(self.activation_beta)
         functions: list[Activation] = []
         for name in names[:needed]:

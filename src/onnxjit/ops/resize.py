@@ -14,6 +14,7 @@ from onnxjit.dims import Index, Size
 from onnxjit.ops.arguments import (
     distinct_axes,
     lengths,
+    require_attribute,
     require_one_of,
 )
 from onnxjit.ops.casts import saturating_cast
@@ -25,7 +26,6 @@ from onnxjit.ops.interpolation import (
     is_inside,
 )
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute
 from onnxjit.tensor import Tensor
 
 _CROP = "tf_crop_and_resize"
@@ -103,7 +103,7 @@ def resize(
     if sizes is not None and sizes.size != 0:
         stretches = _to_sizes(x, axes, sizes, keep_aspect_ratio_policy)
     else:
-        check_attribute(scales is not None, "either scales or sizes must be given")
+        require_attribute(scales is not None, "either scales or sizes must be given")
         assert scales is not None
         stretches = _by_scales(x, axes, scales)
     working = blending_type(x.dtype)

@@ -8,11 +8,17 @@ from typing import Any
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size
-from onnxjit.ops.arguments import in_float32, require_one_of, require_rank, require_shape
+from onnxjit.ops.arguments import (
+    in_float32,
+    require_attribute,
+    require_one_of,
+    require_rank,
+    require_shape,
+)
 from onnxjit.ops.convolution import conv, kernel_of
 from onnxjit.ops.interpolation import blending_type, interpolate, taps_around
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import check_attribute, slides_over, space_of
+from onnxjit.ops.windows import slides_over, space_of
 from onnxjit.tensor import Tensor
 
 _OLD_MODE_NAMES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -63,7 +69,7 @@ def deform_conv(
     **window: Any,
 ) -> Tensor:
     """Each tap's samples become channels of their own, for a convolution with a kernel of 1."""
-    check_attribute(offset_group > 0, f"offset_group must be positive, not {offset_group}")
+    require_attribute(offset_group > 0, f"offset_group must be positive, not {offset_group}")
     space, kernel = space_of(x), kernel_of(weights, kernel_shape)
     slides = slides_over(space, kernel, **window)
     (batch, channels), rank, taps = x.shape[:2], len(space), dims.product(kernel)

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
+from onnxjit.ops.arguments import require_attribute
 from onnxjit.ops.convolution import kernel_of, with_bias
 from onnxjit.ops.registry import operator
-from onnxjit.ops.windows import Slide, check_attribute, per_axis, slides_over, space_of
+from onnxjit.ops.windows import Slide, per_axis, slides_over, space_of
 from onnxjit.tensor import Tensor
 
 
@@ -71,7 +72,7 @@ def conv_transpose(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     space, kernel = space_of(x), kernel_of(weights, kernel_shape)
-    check_attribute(group > 0, f"group must be positive, not {group}")
+    require_attribute(group > 0, f"group must be positive, not {group}")
     slides = slides_over(
         space, kernel, auto_pad=auto_pad, pads=pads, strides=strides, dilations=dilations
     )

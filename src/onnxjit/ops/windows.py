@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxjit import dims, errors
+from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
-from onnxjit.ops.arguments import require_one_of, require_rank
+from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank
 from onnxjit.tensor import Tensor
 
 
@@ -45,15 +45,11 @@ class Slide(NamedTuple):
         return self.after + (self.stride - 1) * self.ceil_mode
 
 
-def check_attribute(valid: bool, message: str) -> None:
-    T.require(int(valid), message, error=errors.InvalidGraph)
-
-
 def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) -> Sequence[int]:
     """An attribute with `count` entries, each of which is `least` by default and at least."""
     values = values or [least] * count
-    check_attribute(len(values) == count, f"{name} must have {count} entries, not {len(values)}")
-    check_attribute(min(values) >= least, f"{name} cannot be less than {least}: {list(values)}")
+    require_attribute(len(values) == count, f"{name} must have {count} entries, not {len(values)}")
+    require_attribute(min(values) >= least, f"{name} cannot be less than {least}: {list(values)}")
     return values
 
 
@@ -77,7 +73,7 @@ def slides_over(
     require_one_of(
         "auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     )
-    check_attribute(len(kernel) == rank > 0, f"the kernel has {len(kernel)} axes, not {rank}")
+    require_attribute(len(kernel) == rank > 0, f"the kernel has {len(kernel)} axes, not {rank}")
     for size in kernel:
         T.require(dims.at_most(1, size), "the kernel ", tuple(kernel), " is empty")
     pads = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
