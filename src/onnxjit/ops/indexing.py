@@ -8,6 +8,7 @@ from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape
 from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
+from onnxjit.ops.arithmetic import modulo
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
@@ -117,7 +118,7 @@ def _scatter(
     x: Tensor, coordinates: Sequence[Tensor], outer: Shape, updates: Tensor, reduction: str
 ) -> Tensor:
     """Write slabs of `x` at coordinates on its first axes, which are in range and span `outer`."""
-    require_one_of("reduction", reduction, ("none", "add", "mul", "max", "min"))
+    require_one_of("reduction", reduction, ("none", "add", "mul", "max", "min", "mean"))
     indexed, slab = x.shape[: len(coordinates)], x.shape[len(coordinates) :]
     updates = require_shape(updates, (*outer, *slab), "the updates")
     if updates.size == 0:
@@ -125,14 +126,27 @@ def _scatter(
     rows = T.constant(0, T.I64)
     for coordinate, size in zip(coordinates, indexed, strict=True):
         rows = rows * size + coordinate
+    count, width = dims.product(outer), dims.product(slab)
+    matrix = T.reshape(x, (dims.product(indexed), width))
+    rows, updates = T.reshape(T.expand(rows, outer), [count]), T.reshape(updates, (count, width))
+    if reduction == "mean":
+        return T.reshape(_scatter_mean(matrix, rows, updates), x.shape)
     combine = None if reduction == "none" else reduction
     if x.dtype == T.BOOL and combine:
         combine = "max" if combine in ("add", "max") else "min"
-    count, width = dims.product(outer), dims.product(slab)
-    written = T.scatter_rows(
-        T.reshape(x, (dims.product(indexed), width)),
-        T.reshape(T.expand(rows, outer), [count]),
-        T.reshape(updates, (count, width)),
-        combine,
-    )
-    return T.reshape(written, x.shape)
+    return T.reshape(T.scatter_rows(matrix, rows, updates, combine), x.shape)
+
+
+def _scatter_mean(matrix: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """The old value counts as one of those that are averaged. Integers round down."""
+    wide = T.F64 if T.is_float(matrix.dtype) else T.U64 if matrix.dtype.kind == "u" else T.I64
+    ones = [T.full((x.shape[0], 1), 1, wide) for x in (matrix, updates)]
+    counts = T.scatter_rows(ones[0], rows, ones[1], "add")
+    old, new = T.cast(matrix, wide), T.cast(updates, wide)
+    if wide == T.F64:
+        return T.demote(T.scatter_rows(old, rows, new, "add") / counts, matrix.dtype)
+    # Quotients and remainders are summed apart, since the sum itself might overflow.
+    shares = T.take(counts, rows, 0)
+    whole = T.scatter_rows(old / counts, rows, new / shares, "add")
+    rest = T.scatter_rows(T.remainder(old, counts), rows, T.remainder(new, shares), "add")
+    return T.cast(whole + (rest - modulo(rest, counts)) / counts, matrix.dtype)

@@ -15,7 +15,6 @@ from onnxjit import tensor as T
 from onnxjit.dims import Shape
 from onnxjit.ops.arguments import dtype_of, lengths, require_rank, scalar
 from onnxjit.ops.registry import operator
-from onnxjit.runtime.host import arrays as host
 from onnxjit.tensor import DType, Tensor
 
 
@@ -155,11 +154,5 @@ def dropout(
     wide = T.promote(x)
     rate = T.constant(0.5) if ratio is None else scalar(ratio, "the ratio")
     rate = T.where(scalar(training, "training_mode"), T.cast(rate, wide.dtype), 0)
-    if seed is None:
-        draws = _Generator(x.shape, None).uniform(wide.dtype)
-    else:
-        # The standard's own examples fix the stream of a seed: it is NumPy's Mersenne Twister.
-        shape = T.from_sizes(x.shape)
-        [draws] = T.host_call(host.seeded_uniform, [shape], [(x.shape, wide.dtype)], seed=seed)
-    kept = draws >= rate
+    kept = _Generator(x.shape, seed).uniform(wide.dtype) >= rate
     return T.demote(wide * T.where(kept, 1 / (1 - rate), 0), x.dtype), kept

@@ -145,7 +145,10 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 @in_float32
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = x - T.reduce("fmax", x, [axis])
-    return shifted - T.log(total(T.exp(shifted), [axis]))
+    # The peak's own weight of 1 is kept out of the sum, where it would swallow tiny ones.
+    lesser = total(T.where(shifted < 0, T.exp(shifted), 0), [axis])
+    peaks = total(T.where(shifted < 0, 0, shifted + 1), [axis])
+    return shifted - T.apply("log1p", lesser + (peaks - 1))
 
 
 @_along_rows("Hardmax")

@@ -6,7 +6,6 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit import tensor as T
-from onnxjit.dims import Size
 from onnxjit.ops.arguments import one_size, require_rank
 from onnxjit.ops.indexing import gather_elements
 from onnxjit.ops.registry import operator
@@ -67,8 +66,11 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
         x, axis = T.reshape(x, [x.size]), 0
     slices = T.move_axis(T.promote(x), axis, 0)
     rows = T.reshape(slices, (slices.shape[0], dims.product(slices.shape[1:])))
-    pairs: tuple[Size | None, ...] = (2, None)
-    types = [(pairs, T.I64), (rows.shape[:1], T.I64)]
-    table, inverse = T.host_call(host.unique_rows, [rows], types, ascending=bool(sorted))
+    table, inverse = T.host_call(
+        host.unique_rows,
+        [rows],
+        [((2, None), T.I64), (rows.shape[:1], T.I64)],
+        ascending=bool(sorted),
+    )
     firsts, counts = (T.squeeze(T.narrow(table, 0, row, 1), 0) for row in (0, 1))
     return [T.take(x, firsts, axis), firsts, inverse, counts]

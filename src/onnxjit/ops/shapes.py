@@ -36,7 +36,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     asked = sizes(shape, "the shape")
     message = ("cannot reshape ", x.shape, " to ", tuple(asked))
     entries = list(asked)
-    if not allowzero:
+    # If the sizes fit as they are spelled, an entry can be 0 only where it is meant as a size.
+    if not allowzero and (0 in asked or dims.product(asked) != x.size):
         entries[: x.rank] = map(_copy_if_zero, asked, x.shape)
     wildcards = list(map(_is_wildcard, asked))
     T.require(dims.at_most(sum(wildcards), 1), *message)
@@ -57,7 +58,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 def _copy_if_zero(entry: Size, own: Size) -> Size:
     if entry == own or (not is_data(entry) and T.assume(dims.at_most(1, entry))):
         return entry
-    return entry + own * dims.equal(entry, 0)
+    copied = own * dims.equal(entry, 0)
+    return dims.maximum(entry, copied) if dims.is_nonnegative(entry) else entry + copied
 
 
 def _is_wildcard(entry: Size) -> Size:

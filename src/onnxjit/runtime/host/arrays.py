@@ -37,7 +37,3 @@ def fourier(
     transform = np.fft.ifft if inverse else np.fft.rfft if onesided else np.fft.fft
     spectrum = transform(values, int(length))
     return np.stack([spectrum.real, spectrum.imag], axis=-1)
-
-
-def seeded_uniform(shape: NDArray[Any], *, seed: int) -> NDArray[Any]:
-    return np.asarray(np.random.RandomState(seed % 2**32).random_sample(tuple(shape)))
