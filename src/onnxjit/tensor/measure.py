@@ -76,9 +76,11 @@ def sizes_of(x: Tensor, what: str) -> list[Size]:
 
 def measure(x: Tensor, most: Size) -> Symbol:
     """The value of a one-element count that is known to lie between 0 and `most`."""
-    count = fresh_symbol(0, most)
-    node(Measure((count,)), [reshape(cast(x, I64), [1])], [1], I64)
-    return count
+    interned = current_scope().interned
+    if (Measure, x, most) not in interned:
+        op = Measure((fresh_symbol(0, most),))
+        interned[Measure, x, most] = node(op, [reshape(cast(x, I64), [1])], [1], I64)
+    return interned[Measure, x, most].op.defines[0]
 
 
 def _sizes(x: Tensor, depth: int) -> Array:
