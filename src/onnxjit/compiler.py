@@ -12,6 +12,7 @@ from onnxjit.lower.rules import apply_rules
 from onnxjit.runtime.program import Program
 from onnxjit.tensor import Block
 from onnxjit.tensor.core import Parameter
+from onnxjit.tensor.widening import widen
 
 
 def compile_block(
@@ -23,7 +24,7 @@ def compile_block(
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
     weights = Weights()
-    procedure = lower_block(apply_rules(block), weights, target)
+    procedure = lower_block(apply_rules(widen(block)), weights, target)
     inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
     outputs = [result.dtype for result in block.results]
     return emit_program(procedure, inputs, outputs, weights.handles.objects, target, progress)
