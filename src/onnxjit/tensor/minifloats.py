@@ -106,7 +106,7 @@ def encode(x: Tensor, dtype: DType) -> Tensor:
         return bitcast(_to_byte(x, dtype), U8) & (2 ** ml_dtypes.iinfo(dtype).bits - 1)
     bits = bitcast(_to_float32(x), U32)
     if dtype == POWER_OF_TWO:
-        code = where(bits <= _HALF, 0, (bits + _HALF) >> _FRACTION_BITS)
+        code = where(bits < _HALF + _HALF // 2, 0, (bits + _HALF) >> _FRACTION_BITS)
         return cast(where(equal(bits, 0) | (bits >= _INFINITY), 255, code), U8)
     form = _format(dtype)
     magnitude = bits & (_SIGN - 1)
