@@ -122,7 +122,7 @@ def refuse(problem: str) -> NoReturn:
 def standard_contract(schema: OpSchema) -> Contract:
     kinds = OpSchema.FormalParameterOption
     options = [formal.option for formal in schema.inputs]
-    attributes = {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    attributes = {name: int(a.type) for name, a in schema.attributes.items()}  # type: ignore[call-overload]
     sparse, dense = ir.AttributeType.SPARSE_TENSOR, ir.AttributeType.TENSOR
     return Contract(
         max((n + 1 for n in range(schema.min_input) if options[n] != kinds.Optional), default=0),

@@ -18,7 +18,6 @@ from onnxjit.dims import Shape, Size, Symbol
 from onnxjit.tensor.core import (
     Effect,
     Evaluation,
-    Parameter,
     Primitive,
     Tensor,
     constant,
@@ -31,7 +30,7 @@ from onnxjit.tensor.measure import NotStatic, sizes_of, static_value
 from onnxjit.tensor.movement import expand, reshape
 from onnxjit.tensor.pointwise import uniform_value
 from onnxjit.tensor.scope import Block, Check, current_scope, fresh_symbol, nested_scope, require
-from onnxjit.tensor.traversal import evaluate, walk
+from onnxjit.tensor.traversal import evaluate
 
 BlockFunction: TypeAlias = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
@@ -225,13 +224,7 @@ def blame_definers(obstacle: NotStatic) -> None:
     """For each blamed symbol that the current block computes, blame what it is computed from."""
     for definer in reversed(current_scope().definers):
         if not obstacle.sizes.isdisjoint(definer.op.defines):
-            _blame(obstacle, [definer])
-
-
-def _blame(obstacle: NotStatic, tensors: Sequence[Tensor]) -> None:
-    ancestors = walk(tensors)
-    obstacle.values |= {t.op.name for t in ancestors if isinstance(t.op, Parameter)}
-    obstacle.sizes |= dims.symbols_of(*(n for t in ancestors for n in (*t.shape, *t.op.sizes())))
+            obstacle.blame([definer])
 
 
 def _trace(
@@ -251,7 +244,7 @@ def _trace(
     if any(n < len(varying) for n in blamed):
         obstacle.sizes = frozenset()  # it changes from trip to trip, so nothing can settle it
     else:
-        _blame(obstacle, [arguments[n - len(varying)] for n in blamed])
+        obstacle.blame([arguments[n - len(varying)] for n in blamed])
     raise obstacle
 
 

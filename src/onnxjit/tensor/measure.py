@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,15 +52,20 @@ class NotStatic(Exception):
         self.sizes = sizes
         """The symbols whose values would settle it."""
 
+    def blame(self, tensors: Sequence[Tensor]) -> None:
+        """Add the parameters and symbols on which these tensors depend."""
+        ancestors = walk(tensors)
+        self.values |= {t.op.name for t in ancestors if isinstance(t.op, Parameter)}
+        self.sizes |= dims.symbols_of(*(n for t in ancestors for n in (*t.shape, *t.op.sizes())))
+
 
 def static_value(x: Tensor, what: str) -> Array:
     """The value of an input that decides ranks or code, such as a list of axes."""
     if x.is_fixed:
         return evaluate_fixed(x)
-    ancestors = walk([x])
-    names = frozenset(t.op.name for t in ancestors if isinstance(t.op, Parameter))
-    sizes = dims.symbols_of(*(size for t in ancestors for size in (*t.shape, *t.op.sizes())))
-    raise NotStatic(what, names, sizes)
+    obstacle = NotStatic(what, frozenset(), frozenset())
+    obstacle.blame([x])
+    raise obstacle
 
 
 def static_size(size: Size, what: str) -> int:
