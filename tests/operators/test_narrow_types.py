@@ -83,6 +83,12 @@ def test_casts_in_machine_code(name):
     assert_identical(rounded, cases.astype(values.dtype))
 
 
+@pytest.mark.parametrize("name", INTEGERS)
+def test_floats_to_narrow_integers(name):
+    cases, dtype = np.float32([*np.arange(-20, 20, 0.25), np.nan, np.inf]), np.dtype(name)
+    assert_identical(compute(minifloats.encode, cases, dtype).view(dtype), cases.astype(dtype))
+
+
 def test_float64_is_rounded_once():
     ties = hard_cases("float16").astype(np.float64)
     cases = np.concatenate([ties, ties * (1 + 2.0**-40), ties * (1 - 2.0**-40), [1e300, 1e-300]])

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
-
 from onnxjit import errors
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import dtype_of, require_one_of
 from onnxjit.ops.registry import operator
 from onnxjit.runtime.host import casts as host
 from onnxjit.tensor import DType, Tensor
-from onnxjit.tensor.minifloats import POWER_OF_TWO
+from onnxjit.tensor.minifloats import POWER_OF_TWO, bit_width
 
 _CARRIES = {"down": 0, "nearest": 2**51, "up": 2**52 - 1}
 """What to add to the fraction of a float64 so that it carries into the exponent to round up."""
@@ -31,7 +29,7 @@ def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "
 @operator("BitCast")
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_of(to)
-    alike = int(T.OBJECT not in (x.dtype, dtype) and _width(x.dtype) == _width(dtype))
+    alike = int(T.OBJECT not in (x.dtype, dtype) and bit_width(x.dtype) == bit_width(dtype))
     T.require(alike, f"cannot reinterpret {x.dtype} as {dtype}", error=errors.InvalidGraph)
     return T.bitcast(x, dtype)
 
@@ -68,9 +66,3 @@ def _to_power_of_two(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     exponent = (T.bitcast(magnitude, T.I64) + _CARRIES[round_mode]) >> 52
     code = T.where(magnitude < math.inf, T.minimum(exponent - (1023 - 127), 255), 255)
     return T.bitcast(T.cast(code, T.U8), POWER_OF_TWO)
-
-
-def _width(dtype: DType) -> int:
-    if T.is_float(dtype):
-        return int(ml_dtypes.finfo(dtype).bits)
-    return int(ml_dtypes.iinfo(dtype).bits) if T.is_integer(dtype) else 8 * dtype.itemsize

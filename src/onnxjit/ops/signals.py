@@ -156,15 +156,16 @@ def _fourier(x: Tensor, length: Size, inverse: bool, onesided: bool) -> Tensor:
     if onesided:
         spectrum = (length, 1) if inverse else (length // 2 + 1, 2)
     shape, flags = (*outer, *spectrum), {"inverse": inverse, "onesided": onesided}
-    static = isinstance(samples, int) and isinstance(length, int)
-    if not static or not 0 < max(samples, length) <= _LONGEST_MATRIX_TRANSFORM:
+    if not (_is_short(samples) and _is_short(length)):
         return T.host_call(host.fourier, [x, T.from_sizes(length)], [(shape, x.dtype)], **flags)[0]
-    width = samples * parts
-    impulses = np.eye(width).reshape(width, samples, parts)
-    basis = host.fourier(impulses, np.array(length), **flags).reshape(
-        width, spectrum[0] * spectrum[1]
-    )
+    width = T.static_size(samples, "the length") * parts
+    impulses = np.eye(width).reshape(width, -1, parts)
+    basis = host.fourier(impulses, np.array(length), **flags).reshape(width, -1)
     return T.reshape(T.matmul(T.reshape(x, (*outer, width)), T.constant(basis, x.dtype)), shape)
+
+
+def _is_short(length: Size) -> bool:
+    return isinstance(length, int) and 0 < length <= _LONGEST_MATRIX_TRANSFORM
 
 
 def _count(x: Tensor, what: str, least: int = 1) -> Size:

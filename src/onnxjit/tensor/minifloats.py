@@ -9,7 +9,20 @@ import ml_dtypes
 import numpy as np
 
 from onnxjit.tensor.core import Tensor
-from onnxjit.tensor.dtypes import BF16, F32, F64, I32, U8, U16, U32, DType, computed, is_float
+from onnxjit.tensor.dtypes import (
+    BF16,
+    F32,
+    F64,
+    I32,
+    U8,
+    U16,
+    U32,
+    DType,
+    computed,
+    is_float,
+    is_integer,
+    limits,
+)
 from onnxjit.tensor.pointwise import bitcast, cast, clip, equal, minimum, where
 
 POWER_OF_TWO: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -57,7 +70,7 @@ class _Format:
 
 @functools.cache
 def _format(dtype: DType) -> _Format:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     probes = np.array([info.max, np.inf, np.nan, -0.0], F32).astype(dtype)
     largest, overflow, nan, negative_zero = probes.view(storage(dtype)).tolist()
     return _Format(
@@ -71,6 +84,13 @@ def _format(dtype: DType) -> _Format:
         has_infinity=float(probes[1]) == np.inf,
         has_negative_zero=negative_zero != 0,
     )
+
+
+def bit_width(dtype: DType) -> int:
+    if is_float(dtype) or is_integer(dtype):
+        info = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+        return int(info(dtype).bits)
+    return 8 * dtype.itemsize
 
 
 def storage(dtype: DType) -> DType:
@@ -103,7 +123,7 @@ def decode(bits: Tensor, dtype: DType) -> Tensor:
 def encode(x: Tensor, dtype: DType) -> Tensor:
     """The bits of `x` converted to a narrow type. Floats round to the nearest, ties to even."""
     if not is_float(dtype):
-        return bitcast(_to_byte(x, dtype), U8) & (2 ** ml_dtypes.iinfo(dtype).bits - 1)
+        return bitcast(_to_byte(x, dtype), U8) & ((1 << bit_width(dtype)) - 1)
     bits = bitcast(_to_float32(x), U32)
     if dtype == POWER_OF_TWO:
         code = where(bits < _HALF + _HALF // 2, 0, (bits + _HALF) >> _FRACTION_BITS)
@@ -153,9 +173,13 @@ def _to_float32(x: Tensor) -> Tensor:
 
 
 def _to_byte(x: Tensor, dtype: DType) -> Tensor:
-    return cast(cast(x, I32) if is_float(x.dtype) else x, computed(dtype))
+    """As in `ml_dtypes`, a float that is out of range gives 0, while an integer wraps around."""
+    if is_float(x.dtype):
+        least, most = limits(dtype)
+        x = where((x > least - 1) & (x < most + 1), x, 0)
+    return cast(x, computed(dtype))
 
 
 def _wrap(byte: Tensor, dtype: DType) -> Tensor:
-    unused = 8 - ml_dtypes.iinfo(dtype).bits
+    unused = 8 - bit_width(dtype)
     return (byte << unused) >> unused

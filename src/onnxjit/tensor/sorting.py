@@ -29,7 +29,7 @@ class TopIndices(Primitive):
             order = rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], stable=True)[..., ::-1]
         else:
             order = np.argsort(rows, stable=True)
-        return order[..., : at.shape[-1]].astype(I64)
+        return np.asarray(order[..., : at.shape[-1]], I64)
 
 
 def top_indices(x: Tensor, count: Size, *, largest: bool = True) -> Tensor:
