@@ -8,7 +8,7 @@ from onnxjit.emit.program import emit_program
 from onnxjit.jit import target as targets
 from onnxjit.lower.block import lower_block
 from onnxjit.lower.placement import Weights
-from onnxjit.lower.rules import apply_rules
+from onnxjit.lower.rules import Precision, apply_rules
 from onnxjit.runtime.program import Program
 from onnxjit.tensor import Block
 from onnxjit.tensor.core import Parameter
@@ -19,12 +19,13 @@ def compile_block(
     block: Block,
     *,
     target: targets.Target | None = None,
+    precision: Precision = "f32",
     progress: Callable[[int, int], None] | None = None,
 ) -> Program:
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
     weights = Weights()
-    procedure = lower_block(apply_rules(widen(block)), weights, target)
+    procedure = lower_block(apply_rules(widen(block), target, precision), weights, target)
     inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
     outputs = [result.dtype for result in block.results]
     return emit_program(procedure, inputs, outputs, weights.handles.objects, target, progress)

@@ -55,10 +55,9 @@ class Graph:
 
     def _record_reads(self, tensor: Tensor) -> list[Tensor]:
         if isinstance(tensor.op, Contraction):
-            left, right = tensor.sources[:2]
-            demands = (
-                {left: Demand.ROWS} if right.is_fixed else {right: Demand.ANY, left: Demand.ROWS}
-            )
+            left, *others = tensor.sources
+            demands = {other: Demand.ANY for other in others if not other.is_fixed}
+            demands[left] = Demand.ROWS
             sources = list(demands)
         else:
             sources = list(dict.fromkeys(tensor.sources))

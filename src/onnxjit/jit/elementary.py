@@ -99,8 +99,8 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 def _odd_ratio(x: Value, fit: Sequence[Sequence[float]], saturation: float) -> Value:
-    """An odd function that rises to exactly 1 at `saturation`."""
-    x = at_least(at_most(x, 2 * saturation), -2 * saturation)
+    """An odd function that is exactly 1 from `saturation` on; the fit must reach 1 there."""
+    x = at_least(at_most(x, saturation), -saturation)
     above, below = (_polynomial(x * x, coefficients) for coefficients in fit)
     return at_least(at_most(x * above / below, 1.0), -1.0)
 

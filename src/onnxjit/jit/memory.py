@@ -78,7 +78,11 @@ class Pointer:
             builder().do(f"store {value}, {self + lanes.start}, align 1")
         else:
             name = f"llvm.masked.store.{suffix(value)}.p0"
-            builder().do(call_text(name, "void", value, self + lanes.start, lanes.mask))
+            # Given a truncated value and a mask that it knows to have one lane, LLVM 22 stores
+            # the element at its width before truncation, over its neighbours.
+            may_be_truncated = value.dtype.kind != "f" and value.dtype.itemsize < 8
+            mask = lanes.mask & _opaque_true() if may_be_truncated else lanes.mask
+            builder().do(call_text(name, "void", value, self + lanes.start, mask))
 
     def gather(self, offsets: Value, mask: Value | None = None) -> Value:
         mask = literal(True, BOOL, offsets.lanes) if mask is None else mask
@@ -196,3 +200,9 @@ def compare_and_swap(word: Pointer, expected: Integer, new: Integer) -> Value:
     """Returns whether the word held `expected`, and so was changed."""
     text = f"cmpxchg {word}, {as_value(expected)}, {as_value(new)} acq_rel acquire"
     return emit(f"extractvalue {{i64, i1}} {builder().define(text)}, 1", BOOL)
+
+
+def _opaque_true() -> Value:
+    """True, but not a constant to LLVM."""
+    with at_entry():
+        return emit('call i32 asm "", "=r,0"(i32 1)', I32).ne(0)

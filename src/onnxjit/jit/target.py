@@ -6,8 +6,10 @@ import os
 import platform
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from onnxjit import errors
 
@@ -58,6 +60,22 @@ class Target:
     def has_masks(self) -> bool:
         """Whether a loop's tail is better masked than done one element at a time."""
         return self.vector_bytes > 16
+
+    @property
+    def byte_factor(self) -> np.dtype[Any] | None:
+        """The type that its byte dot product multiplies by int8, if it has one."""
+        if "dotprod" in self.features:
+            return np.dtype(np.int8)
+        return None if self.features.isdisjoint({"avx512vnni", "avxvnni"}) else np.dtype(np.uint8)
+
+    @property
+    def widens_halves(self) -> bool:
+        return self.architecture == ARM or "f16c" in self.features
+
+    @property
+    def has_fast_bfloats(self) -> bool:
+        """Intel's bfloat16 dot product is slower than its float32 arithmetic."""
+        return self.features >= _BF16 and self.cpu.startswith("znver")
 
     @property
     def baseline(self) -> Target:

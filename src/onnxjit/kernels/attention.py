@@ -7,7 +7,6 @@ between its two products, so masks, biases and soft caps need no code here.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,7 +19,7 @@ from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.gemm import Epilogue
 from onnxjit.kernels.panels import pack_panel
 from onnxjit.kernels.point import Point, vector_width
-from onnxjit.kernels.tile import Tile
+from onnxjit.kernels.tile import Operands, Tile
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,10 @@ class Attention(Kernel):
         per_score = self.depth.extent + self.epilogue.column.extent + 16
         scores = self.head.extent * (self.epilogue.row.extent + 8) * self.key.extent
         return tasks_for(self._units, scores * per_score // (2 * self.score_tile.lanes))
+
+    def operations(self) -> Size:
+        scores = self.head.extent * self.epilogue.row.extent * self.key.extent
+        return 2 * scores * (self.depth.extent + self.epilogue.column.extent)
 
     def scratch_bytes(self) -> Size:
         return self._offsets[-1] + rows.kept_bytes(self._kept, self.key)
@@ -97,10 +100,10 @@ class Attention(Kernel):
             here = point.at({self.epilogue.row: first_row + k.smaller(row, height - 1)})
             pointers.set_pointer(row, here.address(self.queries))
         for first in k.loop(0, job.size(self.key.extent), tile.width):
-            for top, count in _tiles(height, tile):
+            for top, count in tile.over(height):
                 sums = self._region(job, 2) + (top * stride + first)
                 panel = self._region(job, 0) + first * depth
-                tile.multiply(count, pointers + top, panel, sums, depth, sums_stride=stride)
+                tile.multiply(Operands(count, pointers + top, sums, stride), panel, depth)
 
     def _weigh(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
         """Replace each row of scores with its weights."""
@@ -121,9 +124,9 @@ class Attention(Kernel):
             start = k.smaller(row, height - 1) * job.size(self._row_stride)
             pointers.set_pointer(row, self._region(job, 2) + start)
         for first in k.loop(0, job.size(self.epilogue.column.extent), tile.width):
-            for top, count in _tiles(height, tile):
+            for top, count in tile.over(height):
                 tile.multiply(
-                    count, pointers + top, self._region(job, 1) + first * keys, sums, keys
+                    Operands(count, pointers + top, sums), self._region(job, 1) + first * keys, keys
                 )
                 self.epilogue.emit(point, sums, tile, first_row + top, count, first)
 
@@ -158,8 +161,3 @@ class Attention(Kernel):
     @property
     def _units(self) -> Size:
         return self.head.extent * self._blocks
-
-
-def _tiles(height: k.Integer, tile: Tile) -> Iterator[tuple[k.Integer, k.Integer]]:
-    for top in k.loop(0, height, tile.rows):
-        yield top, k.smaller(tile.rows, height - top)

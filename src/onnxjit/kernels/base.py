@@ -29,6 +29,10 @@ class Kernel:
         """How much memory of its own each thread needs."""
         return 0
 
+    def operations(self) -> Size:
+        """The multiplications and additions of a contraction done the plain way, for profiles."""
+        return 0
+
     def emit(self, job: Job) -> None:
         raise NotImplementedError
 

@@ -11,16 +11,15 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
-from onnxjit.kernels.panels import pack_panel
+from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point
-from onnxjit.kernels.tile import Tile
+from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile, Turn
 
 _SLAB_BYTES = 128 << 10
 """How much of a panel is used on all the rows of a block before going deeper."""
 _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
 _STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,7 @@ class Gemm(Kernel):
     depth: Symbol
     """Runs along one tap."""
     left: Rows
-    right: E.Expr | int
-    """A function of batch, depth and column; or the slot of weights that `Product.pack` packed."""
+    right: Panels
     epilogue: Epilogue
 
     def tasks(self) -> Size:
@@ -89,8 +87,12 @@ class Gemm(Kernel):
         return tasks_for(self._units, cycles * max(self.tile.rows // 2, 2) + 100 * self._units)
 
     def scratch_bytes(self) -> Size:
-        packed = 0 if isinstance(self.right, int) else self._slab_steps * self.tile.step_bytes
-        return self._pointers_offset + self._pointers_bytes + packed
+        slab = self._slab_steps * self.tile.step_bytes if self.right.uses_scratch else 0
+        return self._pointers_offset + self._pointers_bytes + slab
+
+    def operations(self) -> Size:
+        loops = self.batch, self.epilogue.row, self.tap, self.depth, self.epilogue.column
+        return 2 * dims.product(loop.extent for loop in loops)
 
     def emit(self, job: Job) -> None:
         origin = Point(job)
@@ -136,60 +138,47 @@ class Gemm(Kernel):
         start: k.Integer,
         stop: k.Integer,
     ) -> None:
-        job, tile = point.job, self.tile
+        job, tile, rows = point.job, self.tile, point.job.size(self.epilogue.row.extent)
         table, all_taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
-        for first_tap, taps, first_step, steps in self._slabs(job):
-            weights = self._weights(point, panel, first_tap, first_step, steps)
-            # Between them, the tiles fetch the slab that follows this one.
-            ahead_step = k.smaller(k.ceildiv(tile.step_bytes, stop - start), _CACHE_LINE)
-            is_first = k.as_value(first_tap + first_step).eq(0)
-            is_last = k.as_value(first_tap + taps).eq(all_taps) & k.as_value(first_step + steps).eq(
-                job.size(self._steps)
-            )
+        for slab in self._slabs(point, panel):
+            weights = self.right.fetch(point, tile, slab)
+            is_first = k.as_value(slab.first_tap + slab.first_step).eq(0)
+            is_last = k.as_value(slab.first_tap + slab.taps).eq(all_taps)
+            is_last &= k.as_value(slab.first_step + slab.steps).eq(job.size(self._steps))
             for number in k.loop(start, stop):
                 first_row = (first_tile + number) * tile.rows
-                height = k.smaller(tile.rows, job.size(self.epilogue.row.extent) - first_row)
+                height = k.smaller(tile.rows, rows - first_row)
                 sums = job.scratch(tile.product.total)
                 if not self._is_one_slab:
                     sums += number * tile.rows * tile.width
-                ahead = weights + taps * steps * (tile.step_bytes + (number - start) * ahead_step)
-                rows = table + (number * all_taps + first_tap) * tile.rows
-                tile.multiply(
-                    height, rows, weights, sums, steps, taps=taps, first_step=first_step,
-                    adds=~is_first, ahead=(ahead, ahead_step) if self._is_streamed else None,
-                )  # fmt: skip
+                pointers = table + (number * all_taps + slab.first_tap) * tile.rows
+                operands = Operands(height, pointers, sums, adds=~is_first)
+                self.right.multiply(
+                    tile, operands, slab, weights, Turn(number - start, stop - start)
+                )
                 with k.when(is_last):
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
 
-    def _slabs(self, job: Job) -> Iterator[tuple[k.Integer, k.Integer, k.Integer, k.Integer]]:
-        """Each slab's first tap and count of taps, and its first step and count of steps."""
+    def _slabs(self, point: Point, panel: k.Integer) -> Iterator[Slab]:
+        job, column, width = point.job, self.epilogue.column, self.tile.width
         taps, steps = job.size(self.tap.extent), job.size(self._steps)
+        steps_before = (point.size(self.batch * self._panels) + panel) * taps * steps
         for first_tap in k.loop(0, taps, self._slab_taps):
             for first_step in k.loop(0, k.larger(steps, 1), self._slab_steps):
-                counts = (
-                    k.smaller(self._slab_taps, taps - first_tap),
-                    k.smaller(self._slab_steps, steps - first_step),
+                yield Slab(
+                    position=steps_before + first_tap * steps + first_step,
+                    first_tap=first_tap,
+                    taps=k.smaller(self._slab_taps, taps - first_tap),
+                    first_step=first_step,
+                    steps=k.smaller(self._slab_steps, steps - first_step),
+                    columns=(
+                        column,
+                        panel * width,
+                        k.smaller((panel + 1) * width, job.size(column.extent)),
+                    ),
+                    rows=job.size(self.epilogue.row.extent),
+                    scratch=job.scratch(k.U8, self._pointers_offset + self._pointers_bytes),
                 )
-                yield first_tap, counts[0], first_step, counts[1]
-
-    def _weights(
-        self,
-        point: Point,
-        panel: k.Integer,
-        tap: k.Integer,
-        first_step: k.Integer,
-        steps: k.Integer,
-    ) -> k.Pointer:
-        job, width, column = point.job, self.tile.width, self.epilogue.column
-        if isinstance(self.right, int):
-            number = point.size(self.batch * self._panels) + panel
-            step = (number * job.size(self.tap.extent) + tap) * job.size(self._steps) + first_step
-            return job.buffer(self.right, k.U8) + step * self.tile.step_bytes
-        packed = job.scratch(self.right.dtype, self._pointers_offset + self._pointers_bytes)
-        columns = column, panel * width, k.smaller((panel + 1) * width, job.size(column.extent))
-        depth = self.depth, first_step, first_step + steps
-        pack_panel(point.at({self.tap: tap}), self.right, depth, columns, packed, width)
-        return packed.view(k.U8)
 
     @cached_property
     def _steps(self) -> Size:
@@ -197,25 +186,22 @@ class Gemm(Kernel):
 
     @cached_property
     def _slab_steps(self) -> int:
-        most = max(_SLAB_BYTES // self.tile.step_bytes // 16, 1) * 16
+        unit = self.right.steps_at_once
+        most = max(_SLAB_BYTES // self.tile.step_bytes // unit, 1) * unit
         if not isinstance(self._steps, int):
             return most
         slabs = -(-self._steps // most)
-        return self._steps if slabs == 1 else -(-self._steps // (16 * slabs)) * 16
+        return self._steps if slabs == 1 else -(-self._steps // (unit * slabs)) * unit
 
     @cached_property
     def _slab_taps(self) -> int:
-        if not isinstance(self.right, int):
+        if self.right.uses_scratch:
             return 1
         return max(1, _SLAB_BYTES // (self.tile.step_bytes * dims.typical(self._steps)))
 
     @property
     def _is_one_slab(self) -> bool:
         return self._steps == self._slab_steps and self.tap.high < self._slab_taps
-
-    @cached_property
-    def _is_streamed(self) -> bool:
-        return isinstance(self.right, int)
 
     @cached_property
     def _tiles(self) -> Size:
@@ -232,7 +218,7 @@ class Gemm(Kernel):
     @cached_property
     def _most_block_tiles(self) -> int:
         size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
-        is_resident = isinstance(self.right, int) and dims.typical(size) <= _RESIDENT_BYTES
+        is_resident = not self.right.uses_scratch and dims.typical(size) <= _RESIDENT_BYTES
         return (_RESIDENT_ROWS if is_resident else _STREAMED_ROWS) // self.tile.rows
 
     @cached_property
@@ -247,5 +233,5 @@ class Gemm(Kernel):
     @property
     def _pointers_bytes(self) -> Size:
         return dims.round_up(
-            8 * self._most_block_tiles * self.tile.rows * self.tap.extent, _CACHE_LINE
+            8 * self._most_block_tiles * self.tile.rows * self.tap.extent, CACHE_LINE
         )

@@ -1,12 +1,161 @@
-"""Packing panels from a matrix that is computed at run time."""
+"""Where the panels of a product's right matrix come from."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cache
+
 from onnxjit import jit as k
+from onnxjit.dims import Symbol
 from onnxjit.kernels import strides
 from onnxjit.kernels.expr import Expr
 from onnxjit.kernels.point import Point
+from onnxjit.kernels.products import Compression
+from onnxjit.kernels.tile import Operands, Tile, Turn
 from onnxjit.kernels.transposed import Span, copy_transposed
+
+
+@dataclass(frozen=True)
+class Slab:
+    """A stretch of one panel, small enough to stay in the cache while many rows use it."""
+
+    position: k.Integer
+    """How many steps of all the panels come before it."""
+    first_tap: k.Integer
+    taps: k.Integer
+    first_step: k.Integer
+    steps: k.Integer
+    columns: Span
+    rows: k.Integer
+    """Of the whole product."""
+    scratch: k.Pointer
+
+
+class Panels:
+    uses_scratch = False
+
+    @property
+    def steps_at_once(self) -> int:
+        """Slabs start at multiples of this."""
+        return 16
+
+    def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
+        """Make the slab ready, once for all the tiles that use it."""
+        raise NotImplementedError
+
+    def multiply(
+        self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
+    ) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Packed(Panels):
+    """Weights that `Product.pack` packed at compile time."""
+
+    slot: int
+
+    def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
+        return point.job.buffer(self.slot, k.U8) + slab.position * tile.step_bytes
+
+    def multiply(
+        self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
+    ) -> None:
+        ahead = turn.fetch_after(fetched, slab.taps * slab.steps, tile.step_bytes)
+        tile.multiply(
+            operands, fetched, slab.steps, taps=slab.taps, first_step=slab.first_step, ahead=ahead
+        )
+
+
+@dataclass(frozen=True)
+class Computed(Panels):
+    """A matrix that is known only at run time: a function of the tap, the depth and the column."""
+
+    matrix: Expr
+    tap: Symbol
+    depth: Symbol
+    uses_scratch = True
+
+    def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
+        depth, packed = (
+            (self.depth, slab.first_step, slab.first_step + slab.steps),
+            slab.scratch.view(self.matrix.dtype),
+        )
+        pack_panel(
+            point.at({self.tap: slab.first_tap}),
+            self.matrix,
+            depth,
+            slab.columns,
+            packed,
+            tile.width,
+        )
+        return slab.scratch
+
+    def multiply(
+        self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
+    ) -> None:
+        tile.multiply(operands, fetched, slab.steps, first_step=slab.first_step)
+
+
+@dataclass(frozen=True)
+class Compressed(Panels):
+    """Weights in fewer bits: a row or two unpack them in registers, and more rows share a copy."""
+
+    slot: int
+    compression: Compression
+    uses_scratch = True
+
+    @property
+    def steps_at_once(self) -> int:
+        return self.compression.depth_per_step
+
+    def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
+        direct = Tile(tile.target, self.compression, tile.vectors)
+        stored = point.job.buffer(self.slot, k.U8) + self._steps(slab.position) * direct.step_bytes
+        with k.when(slab.rows > direct.rows):
+            k.call(_unpacker(direct), stored, slab.scratch, self._steps(slab.steps))
+        return stored
+
+    def multiply(
+        self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
+    ) -> None:
+        direct = Tile(tile.target, self.compression, tile.vectors)
+        for is_unpacked in k.both_ways(slab.rows > direct.rows):
+            if is_unpacked:
+                ahead = turn.fetch_after(
+                    fetched, slab.steps, direct.step_bytes // self.steps_at_once
+                )
+                tile.multiply(
+                    operands, slab.scratch, slab.steps, first_step=slab.first_step, ahead=ahead
+                )
+            else:
+                direct.multiply(
+                    operands,
+                    fetched,
+                    self._steps(slab.steps),
+                    first_step=self._steps(slab.first_step),
+                )
+
+    def _steps(self, depth: k.Integer) -> k.Integer:
+        return k.quotient(depth, self.steps_at_once)
+
+
+@cache
+def _unpacker(tile: Tile) -> k.Routine:
+    compression, shape = tile.product, (tile.vectors, tile.lanes)
+    assert isinstance(compression, Compression)
+
+    def body(stored: k.Pointer, unpacked: k.Pointer, steps: k.Value) -> None:
+        for step in k.loop(steps):
+            panel = stored + step * tile.step_bytes
+            scales = compression.scales(panel, *shape)
+            for depth, columns in compression.unpack(panel, *shape):
+                row = unpacked + (step * compression.depth_per_step + depth) * tile.width
+                for number, column in enumerate(columns):
+                    weights = column if scales is None else column * scales[number]
+                    row[k.Lanes(number * tile.lanes, tile.lanes)] = weights
+
+    return k.define("unpack", tile.target, [k.PointerTo(k.U8), k.PointerTo(k.F32), k.I64], body)
 
 
 def pack_panel(

@@ -7,70 +7,48 @@ Epilogues read them from there, so one compiled tile serves every kernel.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
-import numpy as np
-
-from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size
-from onnxjit.tensor import Array
+from onnxjit.kernels.products import Product
 
-_MOST_ROW_POINTERS = 12
+CACHE_LINE = 64
+_STREAM_AHEAD = 4096
+"""How many bytes ahead a tile fetches its own panel, when nothing else can hide the wait."""
 
 
-@dataclass(frozen=True)
-class Product:
-    """How one step along the depth is stored and multiplied. This one is plain arithmetic."""
+class Operands(NamedTuple):
+    height: k.Integer
+    """Rows past this many may be computed and stored too."""
+    rows: k.Pointer
+    """A whole tile's worth of valid pointers for each tap."""
+    sums: k.Pointer
+    sums_stride: k.Integer | None = None
+    adds: k.Value | bool = False
+    """Whether to continue the sums that are in memory."""
 
-    dtype: k.DType
-    """Of the rows and of the panels."""
 
-    @property
-    def total(self) -> k.DType:
-        return self.dtype
+class Ahead(NamedTuple):
+    """Where to prefetch, and how many bytes to move on in each step."""
 
-    @property
-    def depth_per_step(self) -> int:
-        return 1
+    start: k.Pointer
+    step_bytes: k.Integer
 
-    @property
-    def spare_registers(self) -> int:
-        return 1
 
-    def step_bytes(self, width: int) -> int:
-        return width * self.depth_per_step * self.dtype.itemsize
+class Turn(NamedTuple):
+    """Which of the tiles that use the same weights this one is."""
 
-    def pack(self, weights: Array, width: int) -> Array:
-        """[groups, depth, columns] as [groups, panels, steps, ...]."""
-        groups, depth, columns = weights.shape
-        packed = np.zeros((groups, -(-columns // width), depth, width), self.dtype)
-        for panel, start in enumerate(range(0, columns, width)):
-            packed[:, panel, :, : columns - start] = weights[:, :, start : start + width]
-        steps = packed.reshape(groups, -1, depth // self.depth_per_step, self.depth_per_step, width)
-        return steps.swapaxes(-1, -2)
+    number: k.Integer
+    count: k.Integer
 
-    def step(
-        self, sums: Sequence[Sequence[k.Variable]], rows: Sequence[k.Pointer], panel: k.Pointer
-    ) -> None:
-        """Add one step's products to the sums. The pointers are already at that step."""
-        lanes = sums[0][0].lanes
-        columns = [self.load_columns(panel, vector, lanes) for vector in range(len(sums[0]))]
-        for row, row_sums in zip(rows, sums, strict=True):
-            factor = self.load_factor(row, lanes)
-            for total, column in zip(row_sums, columns, strict=True):
-                total.value = self.multiply_add(factor, column, total.value)
-
-    def load_columns(self, panel: k.Pointer, vector: int, lanes: int) -> k.Value:
-        return panel.view(self.dtype)[k.Lanes(vector * lanes, lanes)]
-
-    def load_factor(self, row: k.Pointer, lanes: int) -> k.Value:
-        return row[0].spread(lanes)
-
-    def multiply_add(self, factor: k.Value, columns: k.Value, total: k.Value) -> k.Value:
-        return k.fma(factor, columns, total)
+    def fetch_after(self, weights: k.Pointer, steps: k.Integer, step_bytes: int) -> Ahead:
+        """Between them, the tiles fetch the weights that follow the ones they are using."""
+        share = k.smaller(k.ceildiv(step_bytes, self.count), CACHE_LINE)
+        return Ahead(weights + steps * (step_bytes + self.number * share), share)
 
 
 @dataclass(frozen=True)
@@ -100,54 +78,37 @@ class Tile:
         # NEON multiplies by a lane of a register, so each row's factor takes one.
         per_row = self.vectors + (self.target.vector_bytes == 16 and self.target.registers == 32)
         free = self.target.registers - self.vectors - self.product.spare_registers
-        return min(free // per_row, _MOST_ROW_POINTERS, 24 // self.vectors)
+        return min(free // per_row, self.product.most_rows, 24 // self.vectors)
 
     @property
     def step_bytes(self) -> int:
         return self.product.step_bytes(self.width)
 
+    def over(self, rows: k.Integer) -> Iterator[tuple[k.Integer, k.Integer]]:
+        """Emit a loop over tiles, giving each one's first row and height."""
+        for top in k.loop(0, rows, self.rows):
+            yield top, k.smaller(self.rows, rows - top)
+
     def multiply(
         self,
-        height: k.Integer,
-        rows: k.Pointer,
+        operands: Operands,
         panel: k.Pointer,
-        sums: k.Pointer,
         steps: k.Integer,
         *,
-        sums_stride: k.Integer | None = None,
         taps: k.Integer = 1,
         first_step: k.Integer = 0,
-        adds: k.Value | bool = False,
-        ahead: tuple[k.Pointer, k.Integer] | None = None,
+        ahead: Ahead | None = None,
     ) -> None:
-        """Multiply `height` rows by `taps` × `steps` steps of a panel, both at least 1.
-
-        `rows` holds `self.rows` valid pointers for each tap; rows past `height` may be computed
-        and stored too. `adds` continues the sums in memory. `ahead` is where to prefetch, and by
-        how many bytes to move on in each step.
-        """
-        stride = self.width if sums_stride is None else sums_stride
-        prefetch = ahead or (panel, 0)
-        add = k.as_value(adds).to(k.I64)
+        """Use `taps` × `steps` steps of a panel, and each row from its `first_step` on."""
+        height, rows, sums, stride, adds = operands
         k.call(
-            _routine(self),
-            height,
-            rows,
-            panel,
-            sums,
-            stride,
-            taps,
-            first_step,
-            steps,
-            add,
-            *prefetch,
-        )
+            _routine(self), height, rows, panel, sums, self.width if stride is None else stride,
+            k.as_value(adds).to(k.I64), taps, first_step, steps, *(ahead or Ahead(panel, 0)),
+        )  # fmt: skip
 
     def _cost(self, columns: int) -> float:
         loads_per_product = 1 / self.rows + 1 / self.vectors
-        return dims.typical(dims.round_up(columns, self.width)) * (
-            1 + max(loads_per_product, 0.4) / 4
-        )
+        return -(-columns // self.width) * self.width * (1 + max(loads_per_product, 0.4) / 4)
 
 
 @cache
@@ -160,53 +121,46 @@ def _routine(tile: Tile) -> k.Routine:
         panel: k.Pointer,
         memory: k.Pointer,
         stride: k.Value,
+        adds: k.Value,
         taps: k.Value,
         first_step: k.Value,
         steps: k.Value,
-        adds: k.Value,
         ahead: k.Pointer,
         ahead_step: k.Value,
     ) -> None:
-        sums = [
-            [k.Variable(k.literal(0, product.total, lanes)) for _ in range(tile.vectors)]
-            for _ in range(height)
-        ]
+        zero = k.literal(0, product.total, lanes)
+        sums = [[k.Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
 
-        def places() -> list[tuple[k.Variable, k.Lanes]]:
-            return [
-                (total, k.Lanes(row * stride + vector * lanes, lanes))
-                for row, totals in enumerate(sums)
-                for vector, total in enumerate(totals)
-            ]
+        def places() -> Iterator[tuple[k.Variable, k.Lanes]]:
+            for row, totals in enumerate(sums):
+                for vector, total in enumerate(totals):
+                    yield total, k.Lanes(row * stride + vector * lanes, lanes)
 
         with k.when(adds.ne(0)):
             for total, place in places():
                 total.value = memory[place]
         done = k.Variable(0)
         for tap in k.loop(taps):
-            starts = [
-                rows.pointer_at(tap * tile.rows + row, product.dtype) for row in range(height)
-            ]
+            starts = [rows.pointer_at(tap * tile.rows + n, product.dtype) for n in range(height)]
             for step in k.loop(first_step, first_step + steps):
-                (ahead + done.value * ahead_step).prefetch()
-                here = [start + step * product.depth_per_step for start in starts]
-                product.step(sums, here, panel + done.value * tile.step_bytes)
+                weights = panel + done.value * tile.step_bytes
+                if height <= 2:
+                    for line in range(0, tile.step_bytes, CACHE_LINE):
+                        (weights + (_STREAM_AHEAD + line)).prefetch()
+                else:
+                    (ahead + done.value * ahead_step).prefetch()
+                product.step(sums, [row + step * product.depth_per_step for row in starts], weights)
                 done.value += 1
         for total, place in places():
             memory[place] = total.value
 
     def body(height: k.Value, *arguments: k.Value) -> None:
-        heights = [
-            n
-            for n in range(1, tile.rows + 1)
-            if tile.rows <= 6 or n <= 2 or n % 2 == 0 or n == tile.rows
-        ]
+        heights = sorted({1, *range(tile.rows, 0, -1 if tile.rows <= 6 else -2)})
         for shorter, unrolled in reversed(list(zip([0, *heights], heights, strict=False))):
             with k.when(height > shorter):
                 emit(unrolled, *arguments)  # type: ignore[arg-type]
                 k.leave()
 
     data, totals = k.PointerTo(k.U8), k.PointerTo(product.total)
-    return k.define(
-        "tile", tile.target, [k.I64, data, data, totals, *[k.I64] * 5, data, k.I64], body
-    )
+    parameters = [k.I64, data, data, totals, *[k.I64] * 5, data, k.I64]
+    return k.define("tile", tile.target, parameters, body)  # type: ignore[arg-type]

@@ -74,16 +74,13 @@ class _Lowering:
             return False
         value = self.storage.element(root)[2]
         parts = E.walk(value)
-        if (
-            self.graph.demands.get(root, Demand.ANY) is not Demand.ANY
-            or len(parts) > 2 * _CHEAP_SCALAR
-        ):
+        if self.graph.demands.get(root) is Demand.DENSE or len(parts) > 2 * _CHEAP_SCALAR:
             return False
         if typical_size(root) == 1:
             return E.cost(value) <= _CHEAP_SCALAR
         if any(isinstance(part, E.Let | E.Choose | E.Checked) for part in parts):
             return False
-        if root in self.graph.demands and len(self.graph.readers[root]) == 1:
+        if self.graph.demands.get(root) is Demand.ANY and len(self.graph.readers[root]) == 1:
             return E.cost(value) <= _CHEAP_IF_READ_ONCE
         full_loads = [load for load in E.loads(value) if load.symbols >= value.symbols]
         return E.cost(value) <= _CHEAP and len(full_loads) <= 1

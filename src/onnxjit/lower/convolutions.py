@@ -2,76 +2,199 @@
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import dataclass
 
 from onnxjit import dims
-from onnxjit.dims import Symbol
+from onnxjit import tensor as T
+from onnxjit.dims import Size, Symbol
 from onnxjit.fuse.graph import Demand
 from onnxjit.fuse.groups import Group
 from onnxjit.jit import Target
-from onnxjit.kernels import expr as E
+from onnxjit.kernels import strides
+from onnxjit.kernels.depthwise import Depthwise
 from onnxjit.kernels.gemm import Gemm, Rows
-from onnxjit.kernels.tile import Product, Tile
+from onnxjit.kernels.minimal_filter import MinimalFilter
+from onnxjit.kernels.panels import Computed
+from onnxjit.kernels.products import product_for
+from onnxjit.kernels.tile import Tile
+from onnxjit.kernels.winograd import Axis, Winograd
 from onnxjit.lower.epilogue import lower_epilogue
+from onnxjit.lower.filters import choose_filters
 from onnxjit.lower.placement import Placement, weight_buffer
-from onnxjit.lower.products import packed_slot
-from onnxjit.lower.reader import margins
+from onnxjit.lower.reader import Reader, margins
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
-from onnxjit.tensor import Tensor
+from onnxjit.lower.weights import packed
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.traversal import evaluate_fixed
 
+_MOST_EXACT_TAPS = 256
+"""Sums of this many products of bytes stay below 2**24."""
+_WIDEST_DEPTHWISE = 64
+
 
 def lower_convolution(storage: Storage, group: Group, target: Target) -> Launch:
-    """As a matrix product with a row for each output pixel, read in place through pointers."""
     conv = group.path[0]
-    op, (x, weights, fill) = conv.op, conv.sources
-    assert isinstance(op, Conv)
-    *window, channels, filters = weights.shape
-    placement = storage.stored(x, Demand.ROWS)
-    if weights.is_fixed and _taps_are_adjacent(conv, placement):
-        window, channels = [*window[:-1], 1], window[-1] * channels
-    batch, row = (
-        dims.counter("batch", op.groups),
-        dims.counter("row", dims.product(conv.shape[:-1])),
-    )
-    tap, depth = dims.counter("tap", dims.product(window)), dims.counter("depth", channels)
-    column = dims.counter("column", filters // op.groups)
-    image, *pixel = dims.unflatten_index(row, conv.shape[:-1])
-    offsets = dims.unflatten_index(tap, window)
-    place = op.source_pixel(pixel, offsets)
-    filter_ = dims.flatten_index(
-        [0 if op.groups == 1 else batch, column], [op.groups, column.extent]
-    )
-    tile = Tile.fitting(target, Product(conv.dtype), column.extent)
-
-    reader = storage.reader()
-    left = Rows(
-        reader.load(x, placement, (image, *place, 0 if op.groups == 1 else batch * channels))
-    )
-    padded = [axis for axis in range(len(place)) if op.before[axis] != 0 or op.after[axis] != 0]
-    if inside := margins([place[axis] for axis in padded], [x.shape[axis + 1] for axis in padded]):
-        padding = np.full(dims.typical(channels), evaluate_fixed(fill))
-        left = Rows(left.start, inside, reader.slot(weight_buffer(padding)))
-    panels: E.Expr | int
-    if weights.is_fixed:
-        matrices = evaluate_fixed(weights).reshape(-1, op.groups, dims.typical(column.extent))
-        panels = packed_slot(reader, tile, matrices.swapaxes(0, 1))
-    else:
-        panels = reader.read(weights, (*offsets, depth, filter_))
-    epilogue = lower_epilogue(
-        storage, reader, group, (image, *pixel, filter_), (batch, row, column), tile.lanes
-    )
-    return reader.launch(Gemm(tile, batch, tap, depth, left, panels, epilogue))
+    assert isinstance(conv.op, Conv)
+    lowering = _Convolution(storage, group, target, storage.reader(), conv.op, *conv.sources)
+    if takes_depthwise_kernel(conv.op, *conv.sources[:2]):
+        return lowering.depthwise()
+    tile = Tile.fitting(target, product_for(lowering.x.dtype), conv.shape[-1] // conv.op.groups)
+    filters = choose_filters(conv, tile)
+    return lowering.direct(tile) if filters is None else lowering.winograd(tile, *filters)
 
 
-def _taps_are_adjacent(conv: Tensor, placement: Placement) -> bool:
-    """Whether the taps along the last axis of space are always one run of memory."""
-    op, x = conv.op, conv.sources[0]
-    assert isinstance(op, Conv)
-    index = dims.counters(x.shape)
-    if op.groups > 1 or op.dilations[-1] > 1 or not isinstance(index[-2], Symbol):
+def takes_depthwise_kernel(op: Conv, x: T.Tensor, weights: T.Tensor) -> bool:
+    if not (weights.is_fixed and op.is_depthwise(weights) and x.dtype in (T.F32, T.U8, T.I8)):
         return False
-    is_unpadded = op.before[-1] == op.after[-1] == 0
-    return is_unpadded and dims.stride_along(placement.offset(index), index[-2]) == x.shape[-1]
+    is_exact = x.dtype == T.F32 or dims.typical(weights.size) // op.groups <= _MOST_EXACT_TAPS
+    return is_exact and dims.typical(weights.shape[-3]) <= _WIDEST_DEPTHWISE
+
+
+@dataclass
+class _Convolution:
+    storage: Storage
+    group: Group
+    target: Target
+    reader: Reader
+    op: Conv
+    x: T.Tensor
+    weights: T.Tensor
+    fill: T.Tensor
+
+    @property
+    def shape(self) -> dims.Shape:
+        return self.group.path[0].shape
+
+    def direct(self, tile: Tile) -> Launch:
+        """As a matrix product with a row for each output pixel, read in place through pointers."""
+        op, reader = self.op, self.reader
+        *window, channels, filters = self.weights.shape
+        placement = self.storage.stored(self.x, Demand.ROWS)
+        if self.weights.is_fixed and self._taps_are_adjacent(placement):
+            window, channels = [*window[:-1], 1], window[-1] * channels
+        batch, row = (
+            dims.counter("batch", op.groups),
+            dims.counter("row", dims.product(self.shape[:-1])),
+        )
+        tap, depth = dims.counter("tap", dims.product(window)), dims.counter("depth", channels)
+        column = dims.counter("column", filters // op.groups)
+        image, *pixel = dims.unflatten_index(row, self.shape[:-1])
+        offsets = dims.unflatten_index(tap, window)
+        place = op.source_pixel(pixel, offsets)
+        [group] = dims.unflatten_index(batch, [op.groups])
+        filter_ = group * column.extent + column
+
+        left = Rows(reader.load(self.x, placement, (image, *place, group * channels)))
+        if inside := self._margins(place):
+            left = Rows(left.start, inside, self._padding_slot(channels))
+        if self.weights.is_fixed:
+            matrices = evaluate_fixed(self.weights).reshape(
+                -1, op.groups, dims.typical(column.extent)
+            )
+            right = packed(reader, tile, matrices.swapaxes(0, 1))
+        else:
+            right = Computed(reader.read(self.weights, (*offsets, depth, filter_)), tap, depth)
+        at, loops = (image, *pixel, filter_), (batch, row, column)
+        epilogue = lower_epilogue(self.storage, reader, self.group, at, loops, tile.lanes)
+        return reader.launch(Gemm(tile, batch, tap, depth, left, right, epilogue))
+
+    def depthwise(self) -> Launch:
+        op, reader = self.op, self.reader
+        *rows, taps, _, channels = map(dims.typical, self.weights.shape)
+        line, x = (
+            dims.counter("line", dims.product(self.shape[:-2])),
+            dims.counter("x", self.shape[-2]),
+        )
+        channel, tap_row = (
+            dims.counter("channel", channels),
+            dims.counter("tap_row", dims.product(rows)),
+        )
+        reach = dims.counter("reach", op.before[-1] + self.x.shape[-2] + op.after[-1])
+        image, *pixel = dims.unflatten_index(line, self.shape[:-2])
+        *place, _ = op.source_pixel([*pixel, 0], [*dims.unflatten_index(tap_row, rows), 0])
+        place.append(reach - op.before[-1])
+        start = reader.load(self.x, self.storage.stored(self.x, Demand.ROWS), (image, *place, 0))
+        slots = (
+            self._padding_slot(channels),
+            reader.slot(weight_buffer(evaluate_fixed(self.weights).astype(T.F32))),
+        )
+        at, loops = (image, *pixel, x, channel), (line, x, channel)
+        end = lower_epilogue(self.storage, reader, self.group, at, loops, 2 * self.target.lanes)
+        steps = taps, op.strides[-1], op.dilations[-1]
+        return reader.launch(
+            Depthwise(
+                *loops,
+                tap_row,
+                *steps,
+                reach,
+                start,
+                self._margins(place),
+                *slots,
+                end.total,
+                end.store,
+            )
+        )
+
+    def winograd(self, tile: Tile, down: MinimalFilter, across: MinimalFilter) -> Launch:
+        op, reader, lone = self.op, self.reader, slice(4 - self.x.rank, None)
+        image, channel = (
+            dims.counter("image", self.shape[0]),
+            dims.counter("channel", self.x.shape[-1]),
+        )
+        column = dims.counter("column", self.shape[-1])
+        # With one axis of space, the other has a single row.
+        settings = (
+            (1, *op.dilations),
+            (0, *op.before),
+            (1, *self.x.shape[1:-1]),
+            (1, *self.shape[1:-1]),
+        )
+        axes = [
+            Axis(
+                along,
+                dilation,
+                before,
+                dims.counter(f"from_{name}", size),
+                dims.counter(name, result),
+            )
+            for along, name, dilation, before, size, result in zip(
+                (down, across), "yx", *(s[-2:] for s in settings), strict=True
+            )
+        ]
+        if not self._has_dense_channels():
+            self.storage.stored(self.x, Demand.ROWS)
+        source = reader.read(self.x, (image, *(axis.source for axis in axes[lone]), channel))
+        weights = evaluate_fixed(self.weights).reshape(down.taps, across.taps, channel.high + 1, -1)
+        slots = [
+            reader.slot(weight_buffer(a)) for a in Winograd.pack(weights, down, across, tile.width)
+        ]
+        at = image, *(axis.result for axis in axes[lone]), column
+        end = lower_epilogue(self.storage, reader, self.group, at, at, tile.lanes)
+        return reader.launch(
+            Winograd(tile, image, *axes, channel, column, source, *slots, end.total, end.store)
+        )
+
+    def _margins(self, place: dims.Index | list[Size]) -> tuple[Size, ...]:
+        sides = zip(self.op.before, self.op.after, strict=True)
+        padded = [axis for axis, amounts in enumerate(sides) if amounts != (0, 0)]
+        return margins([place[a] for a in padded], [self.x.shape[a + 1] for a in padded])
+
+    def _padding_slot(self, channels: Size) -> int:
+        return self.reader.slot(self.storage.dense(T.expand(self.fill, [channels])).buffer)
+
+    def _has_dense_channels(self) -> bool:
+        _, index, value = self.storage.element(self.x)
+        loops = [entry for entry in index if isinstance(entry, Symbol)]
+        return strides.densest(strides.main_strides(value, loops)) is index[-1]
+
+    def _taps_are_adjacent(self, placement: Placement) -> bool:
+        """Whether the taps along the last axis of space are always one run of memory."""
+        op, index = self.op, dims.counters(self.x.shape)
+        if op.groups > 1 or op.dilations[-1] > 1 or not isinstance(index[-2], Symbol):
+            return False
+        is_unpadded = op.before[-1] == op.after[-1] == 0
+        return (
+            is_unpadded
+            and dims.stride_along(placement.offset(index), index[-2]) == self.x.shape[-1]
+        )

@@ -11,14 +11,14 @@ from onnxjit.jit import Target
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.attention import Attention
 from onnxjit.kernels.gemm import Gemm, Rows
-from onnxjit.kernels.tile import Product, Tile
+from onnxjit.kernels.panels import Computed
+from onnxjit.kernels.products import Product, product_for
+from onnxjit.kernels.tile import Tile
 from onnxjit.lower.epilogue import lower_epilogue
-from onnxjit.lower.placement import weight_buffer
-from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
-from onnxjit.tensor import Array, Tensor
-from onnxjit.tensor.traversal import evaluate_fixed
+from onnxjit.lower.weights import matrix_panels
+from onnxjit.tensor import Tensor
 
 
 def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
@@ -32,21 +32,18 @@ def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
-    tile = Tile.fitting(target, Product(product.dtype), column.extent)
+    tile = Tile.fitting(target, product_for(left.dtype), column.extent)
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
-    panels: E.Expr | int
+    tap = dims.counter("tap", 1)
     if right.is_fixed:
-        weights = evaluate_fixed(right)
-        panels = packed_slot(reader, tile, weights.reshape(-1, *weights.shape[-2:]))
+        panels = matrix_panels(reader, tile, right, row.extent)
     else:
-        panels = reader.read(right, (*matrix, _entry(depth), _entry(column)))
+        panels = Computed(reader.read(right, (*matrix, _entry(depth), _entry(column))), tap, depth)
     epilogue = lower_epilogue(
         storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
     )
-    return reader.launch(
-        Gemm(tile, batch, dims.counter("tap", 1), depth, Rows(start), panels, epilogue)
-    )
+    return reader.launch(Gemm(tile, batch, tap, depth, Rows(start), panels, epilogue))
 
 
 def lower_attention(
@@ -92,11 +89,6 @@ def lower_attention(
         ),
     )
     return reader.launch(kernel)
-
-
-def packed_slot(reader: Reader, tile: Tile, weights: Array) -> int:
-    """`weights` are [groups, depth, columns]."""
-    return reader.slot(weight_buffer(tile.product.pack(weights, tile.width)))
 
 
 def _entry(loop: Symbol) -> Size:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Sequence
 
 from onnxjit import dims
-from onnxjit import tensor as T
 from onnxjit.dims import Index, Size, Symbol
 from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
 from onnxjit.kernels import expr as E

@@ -16,7 +16,7 @@ from onnxjit.tensor.scope import require, require_equal
 
 
 class Contraction(Primitive):
-    """Operands have one dtype; or both are narrow integers, and the result is int32."""
+    """The operands have the result's dtype, until lowering gives them narrower ones."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class Conv(Contraction):
 
     def sizes(self) -> Sequence[Size]:
         return (*self.before, *self.after)
+
+    def is_depthwise(self, weights: Tensor) -> bool:
+        return weights.shape[-2:] == (1, self.groups) and self.groups > 1
 
     def source_pixel(self, pixel: Sequence[Size], tap: Sequence[Size]) -> tuple[Size, ...]:
         axes = zip(pixel, self.strides, tap, self.dilations, self.before, strict=True)

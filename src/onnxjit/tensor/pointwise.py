@@ -60,6 +60,11 @@ class Pointwise(Primitive):
         return (lambda size: size) if self.name == "cast" else formulas.ON_SIZES.get(self.name)
 
 
+def is_call(tensor: Tensor, name: str) -> bool:
+    """Whether `tensor` is the result of this pointwise function."""
+    return isinstance(tensor.op, Pointwise) and tensor.op.name == name
+
+
 def broadcast_index(index: Index, shape: Shape) -> Index:
     """Where a pointwise function reads a source of this shape."""
     entries = index[len(index) - len(shape) :]

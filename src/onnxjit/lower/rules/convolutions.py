@@ -1,21 +1,30 @@
-"""Rewrites of primitives that suit the CPU's kernels. Each gives a replacement, or None."""
+"""Convolutions in the forms that their kernels take."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnxjit import dims
 from onnxjit import tensor as T
-from onnxjit.tensor import Block, Tensor
+from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.core import node
-from onnxjit.tensor.traversal import rewrite
 
 _FEW_CHANNELS = 8
 
 
-def apply_rules(block: Block) -> Block:
-    return rewrite(block, pad_thin_convolution)
+def repeat_depthwise_channels(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """Several filters for each channel are one filter for each of its copies."""
+    if not isinstance(conv.op, Conv) or not sources[1].is_fixed:
+        return None
+    x, weights, fill = sources
+    filters = dims.typical(weights.shape[-1])
+    copies = filters // conv.op.groups
+    if weights.shape[-2] != 1 or conv.op.groups == 1 or not 1 < copies <= _FEW_CHANNELS:
+        return None
+    repeated = T.remap(x, (*x.shape[:-1], filters), lambda i: (*i[:-1], i[-1] // copies))
+    return node(replace(conv.op, groups=filters), [repeated, weights, fill], conv.shape, conv.dtype)
 
 
 def pad_thin_convolution(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:

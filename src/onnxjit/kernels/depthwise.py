@@ -1,0 +1,127 @@
+"""Convolution in which each channel has a filter of its own.
+
+A *run* of neighbouring outputs stays in registers, so that each input is loaded once for all the
+taps of a row that use it. Inputs are found through a table of addresses, made once for all the
+channels, in which padding points to a pixel that holds its value; so borders need no code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.point import Point
+
+_LONGEST_RUN = 8
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    line: Symbol
+    """Runs over the images and all axes of space but the last."""
+    x: Symbol
+    channel: Symbol
+    tap_row: Symbol
+    """Runs over the filter's axes but the last."""
+    taps: int
+    stride: int
+    dilation: int
+    reach: Symbol
+    """Runs along the last axis of the padded input."""
+    pixel: E.Load
+    """The first channel at a line, a tap row and a reach."""
+    margins: tuple[Size, ...]
+    padding_slot: int
+    weights_slot: int
+    """Float32, by tap row, tap and channel. Bytes times such integers sum exactly in float32."""
+    total: E.Given
+    store: E.Store
+
+    def tasks(self) -> Size:
+        return tasks_for(self.line.extent * self._runs, self.operations() // 32)
+
+    def operations(self) -> Size:
+        loops = self.line, self.x, self.channel, self.tap_row
+        return 2 * self.taps * dims.product(loop.extent for loop in loops)
+
+    def scratch_bytes(self) -> Size:
+        return 8 * self.tap_row.extent * self._table_width
+
+    def emit(self, job: Job) -> None:
+        origin = Point(job)
+        origin.hoist(self.store.value, [self.line, self.x, self.channel])
+        lanes = k.current_target().lanes
+        fits_two = k.current_target().registers >= 2 * (self._run + self.taps + 1)
+        width = 2 * lanes if fits_two and self.channel.extent % (2 * lanes) == 0 else lanes
+        for unit in k.loop(*job.share(self.line.extent * self._runs)):
+            line = k.quotient(unit, job.size(self._runs))
+            first = (unit - line * job.size(self._runs)) * self._run
+            point = origin.at({self.line: line})
+            self._find_inputs(point, first)
+            for channels in point.over(self.channel, width):
+                self._finish(channels, first, self._sum(channels))
+
+    def _find_inputs(self, point: Point, first: k.Integer) -> None:
+        job, table = point.job, point.job.scratch(k.I64)
+        padding = job.buffer(self.padding_slot, k.U8).address
+        base = job.buffer(self.pixel.slot, k.U8).address
+        steps = [*self._steps, *[0] * (self._table_width - len(self._steps))]
+        for row in k.loop(job.size(self.tap_row.extent)):
+            here = point.at(
+                {self.tap_row: row, self.reach: first * self.stride + k.vector(steps, k.I64)}
+            )
+            addresses = base + here.size(self.pixel.offset) * self.pixel.dtype.itemsize
+            is_inside = here.holds((*self.margins, self.reach.most - self.reach))
+            table[k.Lanes(row * len(steps), len(steps))] = k.select(is_inside, addresses, padding)
+
+    def _sum(self, point: Point) -> list[k.Value]:
+        job, lanes = point.job, point.lanes
+        sums = [k.Variable(k.literal(0, k.F32, lanes.width)) for _ in range(self._run)]
+        channels = job.size(self.channel.extent)
+        for row in k.loop(job.size(self.tap_row.extent)):
+            filters = job.buffer(self.weights_slot, k.F32) + row * (self.taps * channels)
+            weights = [(filters + tap * channels)[lanes] for tap in range(self.taps)]
+            table = job.scratch(k.I64) + row * self._table_width
+            for number, step in enumerate(self._steps):
+                value = table.pointer_at(number, self.pixel.dtype)[lanes].to(k.F32)
+                for output, total in enumerate(sums):
+                    tap, rest = divmod(step - output * self.stride, self.dilation)
+                    if rest == 0 and 0 <= tap < self.taps:
+                        total.value = k.fma(value, weights[tap], total.value)
+        return [total.value.to(self.total.dtype) for total in sums]
+
+    def _finish(self, point: Point, first: k.Integer, sums: list[k.Value]) -> None:
+        point.hoist(self.store.value, [self.x])
+        for number, total in enumerate(sums):
+            is_whole = number == 0 or self.x.extent % self._run == 0
+            with k.when(is_whole or first + number < point.job.size(self.x.extent)):
+                here = point.at({self.x: first + number})
+                here.give(self.total, total)
+                here.store(self.store)
+
+    @cached_property
+    def _run(self) -> int:
+        if isinstance(self.x.extent, int):
+            return max(1, -(-self.x.extent // max(1, -(-self.x.extent // _LONGEST_RUN))))
+        return _LONGEST_RUN
+
+    @property
+    def _runs(self) -> Size:
+        return dims.ceildiv(self.x.extent, self._run)
+
+    @cached_property
+    def _steps(self) -> list[int]:
+        """How far past its first input lies each input that a run reads."""
+        outputs, taps = range(self._run), range(self.taps)
+        return sorted(
+            {output * self.stride + tap * self.dilation for output in outputs for tap in taps}
+        )
+
+    @property
+    def _table_width(self) -> int:
+        return -(-len(self._steps) // 8) * 8

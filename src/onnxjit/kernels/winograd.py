@@ -1,0 +1,337 @@
+"""Convolution by minimal filtering, along one axis or two, with any dilation.
+
+The image is cut into *patches*. For a block of them, the inputs are transformed, each point of
+the transform is a matrix product of its own, and the products are transformed back, all within
+the cache. A patch whose result is not finite is computed again the plain way, because the
+transforms would spread a NaN or an infinity to outputs that it does not belong to.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
+from onnxjit.kernels.minimal_filter import MinimalFilter
+from onnxjit.kernels.point import Point
+from onnxjit.kernels.products import cut_into_panels
+from onnxjit.kernels.tile import Operands, Tile, Turn
+from onnxjit.tensor import Array
+
+_BLOCK_BYTES = 400 << 10
+_MOST_BLOCK_PATCHES = 48
+
+
+@dataclass(frozen=True)
+class Axis:
+    filter: MinimalFilter
+    dilation: int
+    before: Size
+    source: Symbol
+    """Runs over the input."""
+    result: Symbol
+
+    @property
+    def patches(self) -> Size:
+        """With a dilation, that many patches interleave."""
+        return dims.ceildiv(self.result.extent, self.filter.outputs * self.dilation) * self.dilation
+
+    def first_output(self, patch: Size) -> Size:
+        return patch + patch // self.dilation * (self.dilation * (self.filter.outputs - 1))
+
+
+@dataclass(frozen=True)
+class Patch:
+    point: Point
+    """Knows the image."""
+    top: k.Integer
+    left: k.Integer
+    memory: k.Pointer
+    """By row of the transform, then by column, then by channel."""
+
+
+@dataclass(frozen=True)
+class Winograd(Kernel):
+    tile: Tile
+    image: Symbol
+    down: Axis
+    across: Axis
+    channel: Symbol
+    column: Symbol
+    source: E.Expr
+    """A function of the image, the axes' sources and the channel."""
+    transformed_slot: int
+    plain_slot: int
+    total: E.Given
+    store: E.Store
+
+    @staticmethod
+    def pack(
+        weights: Array, down: MinimalFilter, across: MinimalFilter, width: int
+    ) -> tuple[Array, Array]:
+        """The transformed and the plain panels of weights [rows, columns, channels, filters]."""
+        plain = cut_into_panels(weights.reshape(1, -1, weights.shape[-1]), width)[0]
+        matrix = np.kron(down.weight_matrix, across.weight_matrix).astype(np.float32)
+        return matrix @ plain.reshape(len(plain), matrix.shape[1], -1), plain
+
+    def tasks(self) -> Size:
+        products = self._patches * self._points * self._panels * self.tile.width * self._channels
+        return tasks_for(self._blocks * self._panels, products // (2 * self.tile.lanes))
+
+    def operations(self) -> Size:
+        loops = self.image, self.down.result, self.across.result, self.channel, self.column
+        taps = self.down.filter.taps * self.across.filter.taps
+        return 2 * taps * dims.product(loop.extent for loop in loops)
+
+    def scratch_bytes(self) -> Size:
+        return self._products_offset + 4 * self._block_patches * self._product_stride
+
+    def emit(self, job: Job) -> None:
+        origin = Point(job)
+        for value in (self.source, self.store.value):
+            origin.hoist(value, [self.image, *self._space, self.channel, self.column])
+        inputs, products = job.scratch(k.F32), job.scratch(k.F32, self._products_offset)
+        rows = k.stack(k.I64, self._block_patches)
+        patches, blocks, ready = job.size(self._patches), job.size(self._blocks), k.Variable(-1)
+        for unit in k.loop(*job.share(self._blocks * self._panels)):
+            block = k.quotient(unit, self._panels)
+            first_column = (unit - block * self._panels) * self.tile.width
+            start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
+            with k.when(ready.value.ne(block)):
+                ready.value = block
+                for row in k.loop(self._block_patches):
+                    rows.set_pointer(
+                        row, inputs + k.smaller(row, stop - start - 1) * self._input_stride
+                    )
+                for patch in self._each_patch(origin, start, stop, inputs, self._input_stride):
+                    self._transform_inputs(patch)
+            self._multiply(job, rows, stop - start, first_column, products)
+            for patch in self._each_patch(origin, start, stop, products, self._product_stride):
+                is_finite = self._transform_outputs(patch)
+                with k.when(~is_finite):
+                    self._compute_plainly(patch, first_column)
+                self._finish(patch, first_column)
+
+    def _each_patch(
+        self, origin: Point, start: k.Integer, stop: k.Integer, memory: k.Pointer, stride: int
+    ) -> Iterator[Patch]:
+        patch = dims.counter("patch", self._patches)
+        image, down, across = dims.unflatten_index(
+            patch, (self.image.extent, self.down.patches, self.across.patches)
+        )
+        for number in k.loop(start, stop):
+            place = origin.at({patch: number})
+            top, left = (
+                place.size(self.down.first_output(down)),
+                place.size(self.across.first_output(across)),
+            )
+            yield Patch(
+                origin.at({self.image: place.size(image)}),
+                top,
+                left,
+                memory + (number - start) * stride,
+            )
+
+    def _transform_inputs(self, patch: Patch) -> None:
+        lanes, spacing, side = self.tile.lanes, self._channel_stride, self.across.filter.points
+        columns = [self._locate(patch.point, self.across, patch.left, n) for n in range(side)]
+        for row in k.loop(self.down.filter.points):
+            y, is_row_inside = self._locate(patch.point, self.down, patch.top, row)
+            for here in patch.point.at({self.down.source: y}).over(self.channel, lanes):
+                values = [
+                    k.select(
+                        is_row_inside & is_inside,
+                        here.at({self.across.source: x}).value(self.source),
+                        0,
+                    )
+                    for x, is_inside in columns
+                ]
+                for number, value in enumerate(self.across.filter.transform_inputs(values)):
+                    place = (row * side + number) * spacing + here.lanes.start
+                    patch.memory[k.Lanes(place, here.lanes.width)] = value
+        if self.down.filter.points > 1:
+            for start in k.loop(0, side * spacing, lanes):
+                _transform_in_place(
+                    patch.memory + start,
+                    side * spacing,
+                    self.down.filter,
+                    lanes,
+                    self.down.filter.transform_inputs,
+                )
+
+    def _multiply(
+        self,
+        job: Job,
+        rows: k.Pointer,
+        count: k.Integer,
+        first_column: k.Integer,
+        products: k.Pointer,
+    ) -> None:
+        tile, depth = self.tile, self._channels
+        panel = job.buffer(self.transformed_slot, k.F32) + first_column * (self._points * depth)
+        for point in k.loop(self._points):
+            weights = (panel + point * (depth * tile.width)).view(k.U8)
+            for top, height in tile.over(count):
+                sums = products + (top * self._product_stride + point * tile.width)
+                turn = Turn(k.quotient(top, tile.rows), k.ceildiv(count, tile.rows))
+                tile.multiply(
+                    Operands(height, rows + top, sums, self._product_stride), weights, depth,
+                    first_step=point * self._channel_stride,
+                    ahead=turn.fetch_after(weights, depth, tile.step_bytes),
+                )  # fmt: skip
+
+    def _transform_outputs(self, patch: Patch) -> k.Value:
+        """Returns whether all of the results are finite."""
+        lanes, width = self.tile.lanes, self.tile.width
+        down, across = self.down.filter, self.across.filter
+        if down.points > 1:
+            for start in k.loop(0, across.points * width, lanes):
+                _transform_in_place(
+                    patch.memory + start, across.points * width, down, lanes, down.transform_outputs
+                )
+        probe = k.Variable(k.literal(0, k.F32, lanes))
+        for row in k.loop(down.outputs):
+            for start in k.loop(0, width, lanes):
+                memory = patch.memory + (row * across.points * width + start)
+                first, *_, last = (
+                    _transform_in_place(memory, width, across, lanes, across.transform_outputs) * 2
+                )
+                probe.value += first + last  # between them, these two depend on every product
+        return ~k.any_lane((probe.value * 0).ne(0))
+
+    def _compute_plainly(self, patch: Patch, first_column: k.Integer) -> None:
+        width, down, across = self.tile.width, self.down.filter, self.across.filter
+        taps = down.taps * across.taps
+        panel = patch.point.job.buffer(self.plain_slot, k.F32) + first_column * (
+            taps * self._channels
+        )
+        for row in k.loop(down.outputs):
+            for column in k.loop(across.outputs):
+                total = k.Variable(k.literal(0, k.F32, width))
+                for tap in k.loop(taps):
+                    y, is_row_inside = self._locate(
+                        patch.point, self.down, patch.top, row + tap // across.taps
+                    )
+                    x, is_inside = self._locate(
+                        patch.point, self.across, patch.left, column + tap % across.taps
+                    )
+                    for here in patch.point.at({self.down.source: y, self.across.source: x}).over(
+                        self.channel
+                    ):
+                        value = k.select(is_row_inside & is_inside, here.value(self.source), 0)
+                        weights = panel[
+                            k.Lanes((tap * self._channels + here.lanes.start) * width, width)
+                        ]
+                        total.value = k.fma(value, weights, total.value)
+                patch.memory[k.Lanes((row * across.points + column) * width, width)] = total.value
+
+    def _finish(self, patch: Patch, first_column: k.Integer) -> None:
+        job, width = patch.point.job, self.tile.width
+        stop = k.smaller(first_column + width, job.size(self.column.extent))
+        rows, columns = (
+            self._outputs_inside(job, a, n)
+            for a, n in ((self.down, patch.top), (self.across, patch.left))
+        )
+        for filters in patch.point.between(self.column, first_column, stop, self.tile.lanes):
+            filters.hoist(self.store.value, self._space)
+            for row in k.loop(rows):
+                for column in k.loop(columns):
+                    y, x = (
+                        patch.top + row * self.down.dilation,
+                        patch.left + column * self.across.dilation,
+                    )
+                    here = filters.at({self.down.result: y, self.across.result: x})
+                    place = (row * self.across.filter.points + column) * width + (
+                        here.lanes.start - first_column
+                    )
+                    here.give(self.total, patch.memory[k.Lanes(place, here.lanes.width)])
+                    here.store(self.store)
+
+    @staticmethod
+    def _locate(
+        point: Point, axis: Axis, first_output: k.Integer, offset: k.Integer
+    ) -> tuple[k.Value, k.Value]:
+        """A position in the input that is safe to read, and whether it is the one asked for."""
+        position = k.as_value(first_output + offset * axis.dilation - point.job.size(axis.before))
+        is_inside = position.view(k.U64) < k.as_value(point.job.size(axis.source.extent)).view(
+            k.U64
+        )
+        return k.select(is_inside, position, 0), is_inside
+
+    @staticmethod
+    def _outputs_inside(job: Job, axis: Axis, first_output: k.Integer) -> k.Integer:
+        if axis.result.extent % (axis.filter.outputs * axis.dilation) == 0:
+            return axis.filter.outputs
+        left = k.larger(job.size(axis.result.extent) - first_output, 0)
+        return k.smaller(axis.filter.outputs, k.ceildiv(left, axis.dilation))
+
+    @property
+    def _space(self) -> list[Symbol]:
+        return [self.down.source, self.across.source, self.down.result, self.across.result]
+
+    @property
+    def _points(self) -> int:
+        return self.down.filter.points * self.across.filter.points
+
+    @property
+    def _channels(self) -> int:
+        return self.channel.high + 1
+
+    @property
+    def _channel_stride(self) -> int:
+        """An odd number of vectors, so that the points do not compete for the same cache sets."""
+        return (-(-self._channels // self.tile.lanes) | (self._channels > 64)) * self.tile.lanes
+
+    @property
+    def _input_stride(self) -> int:
+        return self._points * self._channel_stride + self.tile.lanes
+
+    @property
+    def _product_stride(self) -> int:
+        return self._points * self.tile.width + self.tile.lanes
+
+    @property
+    def _products_offset(self) -> int:
+        return 4 * self._block_patches * self._input_stride
+
+    @property
+    def _panels(self) -> int:
+        return -(-(self.column.high + 1) // self.tile.width)
+
+    @cached_property
+    def _patches(self) -> Size:
+        return self.image.extent * self.down.patches * self.across.patches
+
+    @cached_property
+    def _block_patches(self) -> int:
+        """As many as fit in the cache; but enough that large weights are worth fetching."""
+        fitting = _BLOCK_BYTES // (4 * (self._input_stride + self._product_stride))
+        weight_bytes = 4 * self._points * self._channels * self._panels * self.tile.width
+        least = 36 if weight_bytes > _BLOCK_BYTES * 2 else 12
+        return -(-min(max(fitting, least), _MOST_BLOCK_PATCHES) // self.tile.rows) * self.tile.rows
+
+    @cached_property
+    def _blocks(self) -> Size:
+        blocks = dims.ceildiv(self._patches, self._block_patches)
+        shared = dims.round_up(blocks, dims.ceildiv(THREADS, self._panels - self._panels % 2 or 1))
+        return dims.minimum(shared, self._patches)
+
+
+def _transform_in_place(
+    memory: k.Pointer,
+    stride: int,
+    along: MinimalFilter,
+    lanes: int,
+    transform: Callable[[Sequence[k.Value]], list[k.Value]],
+) -> list[k.Value]:
+    results = transform([memory[k.Lanes(number * stride, lanes)] for number in range(along.points)])
+    for number, result in enumerate(results):
+        memory[k.Lanes(number * stride, lanes)] = result
+    return results

@@ -1,0 +1,67 @@
+"""Whether a convolution gains from minimal filtering, and with which filters."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from onnxjit import dims
+from onnxjit.kernels.minimal_filter import MinimalFilter
+from onnxjit.kernels.tile import Tile
+from onnxjit.tensor import F32, Tensor
+from onnxjit.tensor.contraction import Conv
+
+_MOST_ERROR_GROWTH = 11
+"""That of the textbook F(4×4, 3×3), which other runtimes use by default."""
+_FEWEST_CHANNELS = 12
+_WEIGHT_BYTES_PER_CYCLE = 8
+_CYCLES_PER_TRANSFORMED_VECTOR = 2.5
+_CYCLES_PER_TILE = 40
+
+
+def choose_filters(
+    conv: Tensor, tile: Tile, rival_speed: float = 1
+) -> tuple[MinimalFilter, MinimalFilter] | None:
+    """The filters down and across, if they beat the direct kernel running at `rival_speed`."""
+    op, (x, weights, _) = conv.op, conv.sources
+    assert isinstance(op, Conv)
+    if not (
+        weights.is_fixed and x.dtype == F32 and x.rank <= 4 and op.groups == max(op.strides) == 1
+    ):
+        return None
+    *window, channels, filters = map(dims.typical, weights.shape)
+    # With no more padding than this, there is an output only if there is an input to read.
+    spares = (
+        (n - 1) * gap - a - b
+        for n, gap, a, b in zip(window, op.dilations, op.before, op.after, strict=True)
+    )
+    if (
+        channels < _FEWEST_CHANNELS
+        or math.prod(window) == 1
+        or not all(map(dims.is_nonnegative, spares))
+    ):
+        return None
+    images = conv.shape[0] if isinstance(conv.shape[0], int) else 1
+    sizes, dilations = (1, *map(dims.typical, conv.shape[1:-1]))[-2:], (1, *op.dilations)[-2:]
+    columns = -(-filters // tile.width) * tile.width
+
+    def product_cycles(rows: int, depth: int) -> float:
+        arithmetic = rows * depth * columns / (2 * tile.lanes)
+        fetching = 4 * depth * columns / _WEIGHT_BYTES_PER_CYCLE
+        return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
+
+    def cycles(pair: tuple[MinimalFilter, ...]) -> float:
+        axes = zip(sizes, pair, dilations, strict=True)
+        patches = images * math.prod(-(-n // (f.outputs * gap)) * gap for n, f, gap in axes)
+        points, passes = math.prod(f.points for f in pair), sum(f.points > 1 for f in pair)
+        transforms = (
+            _CYCLES_PER_TRANSFORMED_VECTOR * (0.5 + passes / 2) * (channels + columns) / tile.lanes
+        )
+        calls = _CYCLES_PER_TILE * columns / (tile.width * tile.rows)
+        return product_cycles(patches, points * channels) + patches * points * (transforms + calls)
+
+    pairs = itertools.product(*map(MinimalFilter.all_for, (1, *window)[-2:]))
+    accurate = [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
+    best = min(accurate, key=cycles, default=None)
+    direct = product_cycles(images * math.prod(sizes), math.prod(window) * channels)
+    return best if best and cycles(best) < 0.9 * direct / rival_speed else None

@@ -1,0 +1,35 @@
+"""Rewrites of primitives that suit the CPU's kernels. Each gives a replacement, or None."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from onnxjit.jit import Target
+from onnxjit.lower.rules import algebra, convolutions, narrow
+from onnxjit.tensor import Block, Tensor
+from onnxjit.tensor.traversal import Rule, rewrite
+
+Precision = Literal["f32", "bf16"]
+
+
+def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
+    first: list[Rule] = [
+        algebra.one_hot_as_gather,
+        convolutions.repeat_depthwise_channels,
+    ]
+    second: list[Rule] = [partial(narrow.in_integers, target), algebra.few_columns_as_sums]
+    if precision == "bf16" and target.has_fast_bfloats:
+        second.append(partial(narrow.in_bfloats, target))
+    for rules in (first, second, [convolutions.pad_thin_convolution]):
+        block = rewrite(block, partial(_first_that_applies, rules))
+    return block
+
+
+def _first_that_applies(
+    rules: Sequence[Rule], tensor: Tensor, sources: Sequence[Tensor]
+) -> Tensor | None:
+    if tensor.is_fixed:
+        return None
+    return next((new for rule in rules if (new := rule(tensor, sources)) is not None), None)

@@ -1,0 +1,78 @@
+"""Contractions that are better done as something else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.tensor import Tensor
+from onnxjit.tensor.contraction import Conv, MatMul
+from onnxjit.tensor.pointwise import is_call
+from onnxjit.tensor.traversal import evaluate_fixed
+
+_FEW_COLUMNS = 2
+_LONG_ROW = 32
+
+
+def one_hot_as_gather(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """`(labels == [0, 1, ...]) @ table` picks a row of the table, or else gives zeros."""
+    if not isinstance(product.op, MatMul) or sources[1].rank != 2 or not sources[1].is_fixed:
+        return None
+    hot, table = sources
+    if is_call(hot, "where") and list(map(T.uniform_value, hot.sources[1:])) == [1, 0]:
+        hot = hot.sources[0]
+    while is_call(hot, "cast"):
+        hot = hot.sources[0]
+    if not is_call(hot, "eq"):
+        return None
+    labels, classes = sorted(hot.sources, key=lambda source: source.is_fixed)
+    count = dims.typical(table.shape[0])
+    if not classes.is_fixed or labels.shape != (*hot.shape[:-1], 1) or classes.size != count:
+        return None
+    rows = evaluate_fixed(table)
+    # Zero times an infinity in any row would be NaN.
+    if (
+        not np.array_equal(evaluate_fixed(classes).ravel(), np.arange(count))
+        or not np.isfinite(rows).all()
+    ):
+        return None
+    labels = T.squeeze(labels, -1)
+    row = T.clip(T.cast(labels, T.I64), 0, count - 1)
+    row = T.where(T.equal(T.cast(row, labels.dtype), labels), row, count)
+    return T.take(T.constant(np.vstack([rows, np.zeros_like(rows[:1])])), row, 0)
+
+
+def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """A tile's vectors run along the columns. With one or two, run them along the depth instead."""
+    op = contraction.op
+    if not isinstance(op, MatMul | Conv) or contraction.dtype != T.F32:
+        return None
+    left, right = sources[:2]
+    depth, columns = right.shape[-2:]
+    if columns not in range(1, _FEW_COLUMNS + 1) or dims.typical(depth) < _LONG_ROW:
+        return None
+    if isinstance(op, MatMul):
+        right = T.move_axis(right, -1, -2)
+        right = right if right.rank == 2 else T.unsqueeze(right, -3)
+        return T.reduce("add", T.unsqueeze(left, -2) * right, [-1], keepdims=False)
+    if op.groups > 1:
+        return None
+    space = left.rank - 2
+    padded = T.pad(left, [0, *op.before, 0], [0, *op.after, 0], sources[2])
+
+    def read(index: dims.Index) -> dims.Index:
+        place = op.source_pixel(index[1 : 1 + space], index[2 + space : -1])
+        return (
+            index[0],
+            *(at + shift for at, shift in zip(place, op.before, strict=True)),
+            index[-1],
+        )
+
+    windows = T.remap(padded, (*contraction.shape[:-1], 1, *right.shape[:-1]), read)
+    weights = T.move_axis(right, -1, 0)
+    if weights.is_fixed:
+        weights = T.constant(evaluate_fixed(weights))
+    return T.reduce("add", windows * weights, range(2 + space, windows.rank), keepdims=False)

@@ -1,0 +1,110 @@
+"""Contractions in narrower numbers: integers where the model is quantized, bfloat16 on request."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.jit import Target
+from onnxjit.kernels.products import product_for
+from onnxjit.kernels.tile import Tile
+from onnxjit.lower.convolutions import takes_depthwise_kernel
+from onnxjit.lower.filters import choose_filters
+from onnxjit.lower.quantized import as_quantized
+from onnxjit.tensor import Array, DType, Tensor, minifloats
+from onnxjit.tensor.contraction import Contraction, Conv
+from onnxjit.tensor.core import node
+from onnxjit.tensor.traversal import evaluate_fixed
+
+_SHALLOWEST_BFLOATS = 64
+
+
+def in_integers(target: Target, contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """Multiply the codes exactly, and apply the zero points and scales to the sums."""
+    if not _has_weights(contraction, sources):
+        return None
+    left, right = map(as_quantized, sources[:2])
+    if left is None or right is None or left.zero_point.size != 1:
+        return None
+    *depths, _ = index = dims.counters(sources[1].shape)
+    if (left.scale is not None and left.scale.size != 1) or right.varies_with(
+        right.scale, index, *depths
+    ):
+        return None
+    weights = right.array(T.center(right.codes, right.zero_point))
+    sums = _integer_sums(
+        target, contraction, left.viewed(left.codes), T.reshape(left.zero_point, ()), weights
+    )
+    if sums is None or contraction.dtype == T.I32:
+        return sums
+    scale = T.constant(1, T.F32) if left.scale is None else T.reshape(left.scale, ())
+    if right.scale is not None:
+        scale = scale * T.constant(right.array(right.scale)[(0,) * len(depths)].copy())
+    return T.cast(sums, T.F32) * scale
+
+
+def in_bfloats(target: Target, contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    if not _has_weights(contraction, sources) or contraction.dtype != T.F32:
+        return None
+    x, weights = sources[:2]
+    if dims.typical(dims.product(weights.shape[:-1])) < _SHALLOWEST_BFLOATS or as_quantized(
+        weights
+    ):
+        return None
+    if isinstance(contraction.op, Conv):
+        tile = Tile.fitting(target, product_for(T.F32), contraction.shape[-1])
+        if choose_filters(contraction, tile, rival_speed=2) or contraction.op.groups > 1:
+            return None
+    short = T.bitcast(minifloats.encode(x, T.BF16), T.BF16)
+    return _contract(
+        contraction, short, evaluate_fixed(weights).astype(T.BF16), T.constant(0, T.BF16), T.F32
+    )
+
+
+def _has_weights(contraction: Tensor, sources: Sequence[Tensor]) -> bool:
+    if not isinstance(contraction.op, Contraction) or not sources[1].is_fixed:
+        return False
+    return isinstance(contraction.op, Conv) or sources[1].rank == 2
+
+
+def _integer_sums(
+    target: Target, contraction: Tensor, codes: Tensor, zero: Tensor, weights: Array
+) -> Tensor | None:
+    """The contraction of `codes - zero` with int32 weights."""
+    op, depths = contraction.op, tuple(range(weights.ndim - 1))
+    if isinstance(op, Conv) and takes_depthwise_kernel(op, codes, T.constant(weights)):
+        sums = node(op, [codes, T.constant(weights), zero], contraction.shape, T.I32)
+        return sums - T.cast(zero, T.I32) * T.constant(weights.sum(depths, T.I32))
+    # A column of weights that has a zero point of its own may need a shift to fit in int8.
+    shifts = weights.max(depths).clip(min=127) - 127 + weights.min(depths).clip(max=-128) + 128
+    fits = np.ptp(weights, depths).max() < 256 and not (isinstance(op, Conv) and shifts.any())
+    if target.byte_factor is None or not fits:
+        words = T.cast(T.center(codes, zero), T.I16)
+        return _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
+    flip = 128 * (codes.dtype != target.byte_factor)
+    factors, fill = (
+        T.bitcast(T.bitcast(x, T.U8) ^ flip if flip else x, target.byte_factor)
+        for x in (codes, zero)
+    )
+    weights = weights - shifts
+    sums = _contract(contraction, factors, weights.astype(T.I8), fill, T.I32)
+    if sums is None:
+        return None
+    sums = sums - T.cast(fill, T.I32) * T.constant(weights.sum(depths, T.I32))
+    if shifts.any():
+        sums = sums + T.reduce("add", T.center(factors, fill), [-1]) * T.constant(shifts)
+    return sums
+
+
+def _contract(like: Tensor, x: Tensor, weights: Array, fill: Tensor, dtype: DType) -> Tensor | None:
+    """Like `like` on these operands, with the depth padded to whole steps."""
+    missing = -weights.shape[-2] % product_for(x.dtype).depth_per_step
+    if missing:
+        if isinstance(like.op, Conv) and like.op.groups > 1:
+            return None
+        x = T.pad(x, [0] * x.rank, [*[0] * (x.rank - 1), missing], T.constant(0, x.dtype))
+        weights = np.pad(weights, [*[(0, 0)] * (weights.ndim - 2), (0, missing), (0, 0)])
+    return node(like.op, [x, T.constant(weights), fill][: len(like.sources)], like.shape, dtype)

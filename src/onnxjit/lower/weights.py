@@ -1,0 +1,84 @@
+"""Packing the weights of a product, in the fewest bits that hold them exactly."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.kernels.panels import Compressed, Packed, Panels
+from onnxjit.kernels.products import Blocks, ShortFloats
+from onnxjit.kernels.tile import Tile
+from onnxjit.lower.placement import weight_buffer
+from onnxjit.lower.quantized import Quantized, as_quantized
+from onnxjit.lower.reader import Reader
+from onnxjit.tensor import Array, DType, Tensor
+from onnxjit.tensor.traversal import evaluate_fixed
+
+_LEAST_WORTH_COMPRESSING = 1 << 16
+_LONGEST_BLOCK = 128
+_MANY_ROWS = 64
+
+
+def packed(reader: Reader, tile: Tile, weights: Array) -> Panels:
+    """`weights` are [groups, depth, columns]."""
+    return Packed(reader.slot(weight_buffer(tile.product.pack(weights, tile.width))))
+
+
+def matrix_panels(reader: Reader, tile: Tile, matrix: Tensor, rows: dims.Size) -> Panels:
+    is_large = dims.typical(matrix.size) >= _LEAST_WORTH_COMPRESSING
+    may_compress = matrix.dtype == T.F32 and matrix.rank == 2 and is_large
+    quantized = as_quantized(matrix) if may_compress else None
+    if quantized and (block := _block_depth(quantized, matrix)):
+        return _blocks(reader, tile, quantized, block)
+    weights = evaluate_fixed(matrix)
+    weights = weights.reshape(-1, *weights.shape[-2:])
+    if may_compress and _may_be_few(rows) and (stored := _shortest_float(weights, tile)) != T.F32:
+        compression = ShortFloats(T.F32, stored)
+        return Compressed(
+            reader.slot(weight_buffer(compression.pack(weights, tile.width))), compression
+        )
+    return packed(reader, tile, weights)
+
+
+def _may_be_few(rows: dims.Size) -> bool:
+    return dims.typical(dims.substitute(rows, dict.fromkeys(dims.symbols_of(rows), 1))) < _MANY_ROWS
+
+
+def _block_depth(quantized: Quantized, matrix: Tensor) -> int | None:
+    """The longest run of the depth that always shares its scale and its zero point."""
+    depth, columns = map(dims.typical, matrix.shape)
+    for block in (n for n in range(_LONGEST_BLOCK, 15, -8) if depth % n == 0):
+        inside = dims.counter("inside", block)
+        index = (
+            dims.counter("block", depth // block) * block + inside,
+            dims.counter("column", columns),
+        )
+        if not any(
+            quantized.varies_with(p, index, inside) for p in (quantized.scale, quantized.zero_point)
+        ):
+            return block
+    return None
+
+
+def _blocks(reader: Reader, tile: Tile, quantized: Quantized, block: int) -> Panels:
+    codes = quantized.array(quantized.codes)
+    least, most = int(codes.min()), int(codes.max())
+    bits = 4 if most - least < 16 else 8
+    middle = least + 8 if bits == 4 else 128 * (codes.dtype == T.U8)
+    signed = codes.view(np.uint8) - np.uint8(middle % 256)
+    scale = T.constant(1, T.F32) if quantized.scale is None else quantized.scale
+    scales, zero_points = (quantized.array(part)[::block] for part in (scale, quantized.zero_point))
+    zero_points = zero_points.astype(T.I32) - middle
+    compression = Blocks(T.F32, bits, block, _shortest_float(scales, tile), bool(zero_points.any()))
+    array = compression.pack_blocks(signed.view(np.int8), scales, zero_points, tile.width)
+    return Compressed(reader.slot(weight_buffer(array)), compression)
+
+
+def _shortest_float(array: Array, tile: Tile) -> DType:
+    for dtype in (T.BF16, T.F16) if tile.target.widens_halves else (T.BF16,):
+        with np.errstate(over="ignore"):
+            parts = array[..., :1, :], array  # the first row settles it for most
+            if all(np.array_equal(part.astype(dtype).astype(T.F32), part) for part in parts):
+                return dtype
+    return T.F32
