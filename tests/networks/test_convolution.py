@@ -123,3 +123,10 @@ def test_col2im_sums_overlapping_blocks():
 def test_errors_say_what_is_wrong(op, inputs, attributes, message):
     with pytest.raises(errors.Error, match=f"{op} node .*{message}"):
         run(*node(op, *(normal(*shape) for shape in inputs), **attributes))
+
+
+def test_a_lone_filter_of_a_group_leaves_its_neighbours_bytes_alone():
+    x = codes(2, 8, 11), Fixed(0.02, np.float32), Fixed(120, np.uint8)
+    w = Fixed(codes(4, 2, 4)), Fixed(0.01, np.float32), Fixed(128, np.uint8)
+    y = Fixed(0.1, np.float32), Fixed(101, np.uint8)
+    assert_like_ort(*node("QLinearConv", *x, *w, *y, group=4, dynamic=1), steps=1)
