@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from extensions import Fixed, assert_like_ort, codes, normal, one_node
 from harness import run
@@ -126,7 +127,11 @@ def test_errors_say_what_is_wrong(op, inputs, attributes, message):
 
 
 def test_a_lone_filter_of_a_group_leaves_its_neighbours_bytes_alone():
-    x = codes(2, 8, 11), Fixed(0.02, np.float32), Fixed(120, np.uint8)
-    w = Fixed(codes(4, 2, 4)), Fixed(0.01, np.float32), Fixed(128, np.uint8)
-    y = Fixed(0.1, np.float32), Fixed(101, np.uint8)
-    assert_like_ort(*node("QLinearConv", *x, *w, *y, group=4, dynamic=1), steps=1)
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        lone (float[2, 4, 11] x, float[4, 1, 4] w) => (uint8[2, 4, 8] y) {
+            sums = Conv <group = 4> (x, w)
+            y = Cast <to = 2> (sums)
+        }""")
+    feed = {"x": codes(2, 4, 11) % 4 + np.float32(1), "w": codes(4, 1, 4) % 4 + np.float32(1)}
+    assert_like_ort(model, feed)
