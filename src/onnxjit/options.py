@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Literal, cast, get_args
 
 from onnxjit import errors
+
+Precision = Literal["f32", "bf16"]
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -50,6 +53,13 @@ class SessionOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+
+    @property
+    def precision(self) -> Precision:
+        value = self.config_entries.get("onnxjit.precision", "f32")
+        if value not in get_args(Precision):
+            raise errors.InvalidArgument(f"onnxjit.precision must be f32 or bf16, not {value!r}")
+        return cast(Precision, value)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self.config_entries[key] = value

@@ -101,7 +101,11 @@ class Programs:
         from onnxjit.graph.specialize import inferred_outputs, specialized
 
         with specialized(self._model, feed, speculate=not is_fallback) as traced:
-            program = compile_block(traced.block, progress=self._options.on_compile_progress)
+            program = compile_block(
+                traced.block,
+                precision=self._options.precision,
+                progress=self._options.on_compile_progress,
+            )
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
         executor = Executor(program, self._options.intra_op_num_threads)
