@@ -26,7 +26,7 @@ WINDOW = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2]}
     [
         ("QLinearAdd", [*IMAGE, *OTHER, *OUT], {}),
         ("QLinearMul", [*IMAGE, *OTHER, *OUT], {}),
-        ("QLinearAdd", [*IMAGE, *OTHER[:2], None, OUT[0]], {}),
+        ("QLinearAdd", [*SIGNED, *SIGNED, *coding(0.043, 9, np.int8)], {}),
         ("QLinearSigmoid", [*IMAGE, *UNIT], {}),
         ("QLinearLeakyRelu", [*SIGNED, *coding(0.02, -50, np.int8)], {"alpha": 0.2}),
         ("QLinearSoftmax", [*IMAGE, *UNIT], {"opset": 13, "axis": 1}),

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from extensions import ML, Fixed, assert_like_ort, one_node
-from harness import run
+from extensions import ML, Fixed, assert_like_ort, one_node, run_ort
+from harness import evaluate, run
 
-from onnxjit import errors
+from onnxjit import InferenceSession, errors
 
 ORDERS = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]
 MODES = [*ORDERS, "BRANCH_EQ", "BRANCH_NEQ"]
@@ -45,8 +45,10 @@ def regressor(x, trees, **attributes):
 
 def assert_like_ort_on_any_rows(model, feed):
     """Few rows and many take different paths through the kernel."""
-    for rows in (1, 5, len(feed["x0"])):
-        assert_like_ort(model, {"x0": feed["x0"][:rows]})
+    session, [expected] = InferenceSession(model.SerializeToString()), run_ort(model, feed)
+    for rows in (1, 5, 129, len(expected)):
+        [actual] = session.run(None, {"x0": feed["x0"][:rows]})
+        np.testing.assert_allclose(actual, expected[:rows], rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -72,8 +74,24 @@ def test_a_target_without_weights_scores_zero():
 
 
 def test_large_and_small_trees_with_many_thresholds():
-    trees = random_trees([700, 255, 256, *[120] * 15], lambda _: [0], width=2, levels=3000)
+    trees = random_trees([700, 255, 256, *[120] * 40], lambda _: [0], width=2, levels=3000)
     assert_like_ort_on_any_rows(*regressor(features(700, 2, levels=3000), trees))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_few_deep_trees(count):
+    trees = random_trees([400] * count, lambda _: range(2), levels=300)
+    assert_like_ort_on_any_rows(*regressor(features(4500, levels=300), trees, n_targets=2))
+
+
+def test_trees_that_are_leaves():
+    assert_like_ort_on_any_rows(*regressor(features(200), random_trees([0] * 9, lambda _: [0])))
+
+
+def test_the_evaluator_agrees_with_the_kernel():
+    trees = random_trees([20] * 9, lambda tree: [tree % 2], modes=MODES)
+    model = regressor(features(200), trees, n_targets=2, aggregate_function="MIN")
+    np.testing.assert_array_equal(evaluate(*model), run(*model))
 
 
 def test_few_of_many_features():

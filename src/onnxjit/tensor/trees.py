@@ -1,6 +1,6 @@
 """Ensembles of decision trees, in a normal form that has one kind of comparison.
 
-Features become integer keys that are ordered as the floats are. A missing value becomes the
+Features become unsigned keys that are ordered as the floats are. A missing value becomes the
 least or the greatest key, and every branch asks whether a key exceeds a threshold.
 """
 
@@ -87,11 +87,11 @@ def generations(children: Array, leaves: int) -> list[Array]:
 
 
 def key_dtype(dtype: DType) -> DType:
-    return np.dtype(f"i{dtype.itemsize}")
+    return np.dtype(f"u{dtype.itemsize}")
 
 
 def ordered_keys(x: Tensor, *, missing_is_greatest: bool) -> Tensor:
-    """Integers that compare as the floats do. Both zeros have the key 0."""
-    bits, extremes = bitcast(x, key_dtype(x.dtype)), np.iinfo(key_dtype(x.dtype))
-    keys = where(bits < 0, -(bits & extremes.max), bits)
-    return where(is_nan(x), extremes.max if missing_is_greatest else extremes.min, keys)
+    """Integers that compare as the floats do. Both zeros have the key in the middle."""
+    bits, middle = bitcast(x, key_dtype(x.dtype)), 1 << (8 * x.dtype.itemsize - 1)
+    keys = where(bits < middle, bits + middle, -bits)
+    return where(is_nan(x), 2 * middle - 1 if missing_is_greatest else 0, keys)

@@ -110,14 +110,14 @@ def _validate(trees: Trees) -> None:
 
 def _comparisons(trees: Trees, dtype: DType) -> tuple[_Branches, Array]:
     """Branches that all ask "is the key greater?", and the new number of each old node."""
-    modes, extremes = trees.modes, np.iinfo(key_dtype(dtype))
+    modes = trees.modes
     ordered = np.flatnonzero(modes < Mode.EQ)
     true_is_greater = np.isin(modes, (Mode.GT, Mode.GTE))
     keys, exact = _keys_at_most(trees.splits, dtype)
     keys = keys - (exact & np.isin(modes, (Mode.LT, Mode.GTE)))
     # Nothing is on the true side of a split at NaN, except perhaps a missing value.
-    one_sided = np.where(true_is_greater, extremes.max - 1, extremes.min)
-    keys = np.where(np.isnan(trees.splits), one_sided, keys).astype(keys.dtype)
+    one_sided = true_is_greater.astype(keys.dtype) * (np.iinfo(keys.dtype).max - 1)
+    keys = np.where(np.isnan(trees.splits), one_sided, keys)
     outcomes = np.stack([trees.if_true, trees.if_false], 1)
     simple = _Branches(
         trees.features[ordered],
@@ -151,17 +151,17 @@ def _keys_at_most(values: Array, dtype: DType) -> tuple[Array, Array]:
 
 def _sets(trees: Trees, dtype: DType) -> tuple[Array, Array]:
     """Each branch that tests for equality, repeated for each key that it looks for, in order."""
-    modes, extremes = trees.modes, np.iinfo(key_dtype(dtype))
+    modes = trees.modes
     single = np.flatnonzero(np.isin(modes, (Mode.EQ, Mode.NEQ)))
     keys, exact = _keys_at_most(np.concatenate([trees.splits[single], trees.members]), dtype)
     listed = np.concatenate([single, trees.member_branches])[exact]
     missing = np.flatnonzero(trees.missing_is_true & np.isin(modes, (Mode.EQ, Mode.MEMBER)))
     empty = np.setdiff1d(np.flatnonzero(modes >= Mode.EQ), listed)
-    no_number = extremes.min + 1
-    owners = np.concatenate([listed, missing, empty])
-    extras = np.repeat([extremes.max, no_number], [len(missing), len(empty)])
-    pairs = np.unique(np.stack([owners, np.concatenate([keys[exact], extras])], 1), axis=0)
-    return pairs[:, 0], pairs[:, 1].astype(keys.dtype)
+    missing_and_impossible = np.array([np.iinfo(keys.dtype).max, 1], keys.dtype)
+    owners = np.concatenate([listed, missing, empty]).astype(T.U64)
+    keys = np.concatenate([keys[exact], missing_and_impossible.repeat([len(missing), len(empty)])])
+    pairs = np.unique(np.stack([owners, keys], 1), axis=0)
+    return pairs[:, 0].astype(T.I64), pairs[:, 1].astype(keys.dtype)
 
 
 def _binary_searches(
