@@ -8,7 +8,8 @@ from onnxjit.emit.program import emit_program
 from onnxjit.jit import target as targets
 from onnxjit.lower.block import lower_block
 from onnxjit.lower.placement import Weights
-from onnxjit.lower.rules import Precision, apply_rules
+from onnxjit.lower.rules import apply_rules
+from onnxjit.options import Precision
 from onnxjit.runtime.program import Program
 from onnxjit.tensor import Block
 from onnxjit.tensor.core import Parameter

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -75,7 +75,9 @@ class Ledger:
         self.messages.append(Message(texts, error))
         return len(self.messages)
 
-    def step_entry(self, launch: S.Launch, tasks_word: int) -> list[int]:
+    def step_entry(
+        self, launch: S.Launch, tasks_word: int, size_words: Mapping[Size, int]
+    ) -> list[int]:
         """A row of the table that `support.RUN_STEPS` reads."""
         key = launch.kernel, len(launch.operands)
         if key not in self._kernels:
@@ -83,7 +85,9 @@ class Ledger:
             self.routines[word], symbols = emit_kernel(*key, self.target)
             self._kernels[key] = word, symbols
         word, symbols = self._kernels[key]
-        pairs = [*map(self._operand, launch.operands), *((self.symbol_word(s), 0) for s in symbols)]
+        own = {symbol: size_words[size] for symbol, size in launch.stand_ins.items()}
+        pairs = list(map(self._operand, launch.operands))
+        pairs += ((own.get(symbol) or self.symbol_word(symbol), 0) for symbol in symbols)
         self.kernel_steps.append(KernelStep(self.routines[word].name, launch.origins))
         return [word, tasks_word, 2 * len(pairs), *(number for pair in pairs for number in pair)]
 

@@ -23,7 +23,8 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
     sizes = {
         a.buffer: dims.round_up(a.buffer.nbytes, support.ALIGNMENT) for a in segment.allocations
     }
-    words = frame.size_words([*sizes.values(), *tasks.values()])
+    stand_ins = (size for step in launches for size in step.stand_ins.values())
+    words = frame.size_words([*sizes.values(), *tasks.values(), *stand_ins])
     if segment.allocations or launches:
         table = [len(segment.allocations)]
         for allocation in segment.allocations:
@@ -47,7 +48,7 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
         first, table = len(frame.ledger.kernel_steps), []
         for step in steps:
             if isinstance(step, S.Launch):
-                table += frame.ledger.step_entry(step, words[tasks[step.kernel]])
+                table += frame.ledger.step_entry(step, words[tasks[step.kernel]], words)
             else:
                 _exchange(frame, step, segment.known)
         if is_launch:

@@ -7,13 +7,14 @@ of it and that repeats no work. Otherwise it is the root of a new group.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxjit import dims
-from onnxjit.dims import Index, Symbol
+from onnxjit.dims import Dim, Index, Size, Symbol
+from onnxjit.dims.functions import Function
 from onnxjit.fuse.epilogues import find_epilogues, keeps_elements
-from onnxjit.fuse.graph import Graph, is_expression, typical_size
+from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
@@ -23,6 +24,8 @@ from onnxjit.tensor.reduction import Reduce
 
 MOST_INLINED_PIECES = 4
 _DEEPEST_EXPRESSION = 64
+_DEEPEST_INDEX = 6
+"""Each division within a division multiplies the terms of an index; a copy starts afresh."""
 _LONGEST_ROW = 1 << 16
 
 
@@ -68,8 +71,10 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             continue
         if not is_expression(tensor):
             continue
+        if is_tangled := any(_nesting(use.index, use.loops) > _DEEPEST_INDEX for use in mine):
+            graph.demands[tensor] = Demand.DENSE
         is_root = tensor in graph.demands or tensor in exits
-        if tensor in exits or not (isinstance(tensor.op, View) or not tensor.sources):
+        if is_tangled or tensor in exits or not (isinstance(tensor.op, View) or not tensor.sources):
             is_root = is_root or not (
                 is_read_once and _may_join(tensor, mine, reductions.get(tensor))
             )
@@ -83,6 +88,13 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             for source, source_use in _source_uses(tensor, use):
                 uses[source].append(source_use)
     return groups
+
+
+def _nesting(sizes: Sequence[Size], loops: Sequence[Symbol]) -> int:
+    """How deep the functions of these loops lie within one another."""
+    atoms = {atom for size in sizes if isinstance(size, Dim) for atom in size.atoms}
+    varying = (a for a in atoms if isinstance(a, Function) and not a.symbols.isdisjoint(loops))
+    return max((1 + _nesting(atom.arguments, loops) for atom in varying), default=0)
 
 
 def _merged(uses: list[_Use]) -> _Use:

@@ -19,6 +19,7 @@ from onnxjit.jit.values import (
     alike,
     call_text,
     emit,
+    intrinsic,
     literal,
     select,
 )
@@ -34,13 +35,15 @@ _LOG = (
     -0.132429853, 0.129044935, -0.0762185603,
 )  # fmt: skip
 _ERF = (
-    (1.12837911, 0.190406084, 0.0527486652, 0.00376559887, 0.000284882059, 2.05008678e-06),
-    (1.0, 0.502075732, 0.11410895, 0.0149691803, 0.00116253062, 3.80916754e-05),
-)
+    0.0705237016, 0.0422753952, 0.00928964466, 0.000139904572, 0.000253286125, 8.16876927e-05,
+    -1.99231235e-05, 3.45425269e-06,
+)  # fmt: skip
 _TANH = (
     (1.0, 0.133797124, 0.00349402707, 2.05833585e-05, 1.33189069e-08),
     (1.0, 0.467130274, 0.025871044, 0.000328308059, 7.76195066e-07),
 )
+_TANH_SATURATION = 9.02
+"""Where the fit reaches exactly 1."""
 
 
 def exp(x: Value) -> Value:
@@ -66,13 +69,22 @@ def log(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    """Within 7 ULP."""
-    return _odd_ratio(x, _ERF, 3.92)
+    """Within 9 ULP, and within 2 near ±1, where GELU subtracts it from 1.
+
+    The fit is of erfc to the power -1/16, less 1; raising it keeps that 1 apart.
+    """
+    size = at_most(absolute(x), 4.0)
+    odds = size * _polynomial(size, _ERF)
+    for _ in range(4):
+        odds *= odds + 2
+    return intrinsic("copysign", odds / (odds + 1), x)
 
 
 def tanh(x: Value) -> Value:
     """Within 7 ULP."""
-    return _odd_ratio(x, _TANH, 9.02)
+    x = at_least(at_most(x, _TANH_SATURATION), -_TANH_SATURATION)
+    above, below = (_polynomial(x * x, coefficients) for coefficients in _TANH)
+    return at_least(at_most(x * above / below, 1.0), -1.0)
 
 
 def sigmoid(x: Value) -> Value:
@@ -96,13 +108,6 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
-
-
-def _odd_ratio(x: Value, fit: Sequence[Sequence[float]], saturation: float) -> Value:
-    """An odd function that is exactly 1 from `saturation` on; the fit must reach 1 there."""
-    x = at_least(at_most(x, saturation), -saturation)
-    above, below = (_polynomial(x * x, coefficients) for coefficients in fit)
-    return at_least(at_most(x * above / below, 1.0), -1.0)
 
 
 def _scale(x: Value, twos: Value, shifted: Value, vanishes: Value) -> Value:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
@@ -16,16 +18,13 @@ def object_code(routine: Routine) -> bytes:
 
 
 def assembly(routine: Routine) -> str:
-    with (
-        llvm.create_context() as context,
-        _optimized(routine.text, routine.target, context) as module,
-    ):
+    with _optimized(routine.text, routine.target) as module:
         return str(_machine(routine.target).emit_assembly(module))
 
 
 @lru_cache(maxsize=512)
 def _object_code(text: str, target: Target) -> bytes:
-    with llvm.create_context() as context, _optimized(text, target, context) as module:
+    with _optimized(text, target) as module:
         return bytes(_machine(target).emit_object(module))
 
 
@@ -43,12 +42,19 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
 
 
-def _optimized(text: str, target: Target, context: llvm.ContextRef) -> llvm.ModuleRef:
+@contextmanager
+def _optimized(text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+    """A module that outlived its context, as after Ctrl-C, would crash when it is collected."""
     machine = _machine(target)
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
-    module = llvm.parse_assembly(header + text, context)
-    module.verify()  # on bad IR, LLVM's assertions would abort the process
-    # Kernels arrive vectorised and hoisted, so tidying up is all that is left to do.
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        module.verify()  # on bad IR, LLVM's assertions would abort the process
+        _tidy(module, machine)
+        yield module
+
+
+def _tidy(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Kernels arrive vectorised and hoisted, so this is all that is left to do."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
@@ -58,4 +64,3 @@ def _optimized(text: str, target: Target, context: llvm.ContextRef) -> llvm.Modu
             passes.run(module, pass_builder)
     NewPassManager._dispose(passes)  # its own destructor never runs
     passes.detach()
-    return module

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from onnxjit import dims
@@ -71,6 +71,8 @@ class Launch:
     kernel: Kernel
     operands: tuple[Operand, ...]
     origins: tuple[str, ...]
+    stand_ins: Mapping[Symbol, Size] = field(default_factory=dict)
+    """Symbols in the kernel's offsets, and their values in this step. None is negative."""
     defines = ()
 
     @property

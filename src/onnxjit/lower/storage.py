@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.graph import Demand, Graph, typical_size
+from onnxjit.fuse.groups import MOST_INLINED_PIECES
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.nest import nest
 from onnxjit.lower.placement import Placement, Weights, in_order, natural_order, new_buffer
@@ -12,6 +15,9 @@ from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Dense, Step
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.movement import Concat, View
+
+_START = dims.symbol("#start")
+"""Where one of many pieces goes. Left out of the code, it lets them share a kernel."""
 
 
 class Storage:
@@ -48,14 +54,14 @@ class Storage:
         start: dims.Size = 0
         for piece in pieces:
             reader, index, value = readings[piece]
-            place = list(index)
+            place, stand_ins = list(index), {_START: start}
             if isinstance(tensor.op, Concat) and is_join:
-                place[tensor.op.axis] += start
+                place[tensor.op.axis] += _START if len(pieces) > MOST_INLINED_PIECES else start
                 start += piece.shape[tensor.op.axis]
             if 0 not in piece.shape:
                 reader.credit(tensor)
                 kernel = nest(_loops(index), reader.store(placement, tuple(place), value))
-                self.steps.append(reader.launch(kernel))
+                self.steps.append(replace(reader.launch(kernel), stand_ins=stand_ins))
         return placement
 
     def element(self, tensor: Tensor) -> tuple[Reader, Index, E.Expr]:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal
 
 from onnxjit.jit import Target
 from onnxjit.lower.rules import algebra, convolutions, narrow
+from onnxjit.options import Precision
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.traversal import Rule, rewrite
-
-Precision = Literal["f32", "bf16"]
 
 
 def apply_rules(block: Block, target: Target, precision: Precision) -> Block:

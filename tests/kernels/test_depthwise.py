@@ -1,0 +1,33 @@
+import pytest
+from native import f32, sweep, weights
+
+from onnxjit import tensor as T
+
+
+def depthwise(x, window, stride=1, dilation=1, copies=1):
+    channels, axes = x.shape[-1], len(window)
+    pads = [(n - 1) * dilation // 2 for n in window]
+    kernel = weights(*window, 1, channels * copies)
+    settings = {"strides": [stride] * axes, "dilations": [dilation] * axes, "groups": channels}
+    return T.maximum(T.convolve(x, kernel, before=pads, after=pads, **settings), 0)
+
+
+@pytest.mark.parametrize(("side", "stride", "channels"), [(3, 1, 32), (3, 2, 19), (5, 1, 64)])
+def test_images(check, side, stride, channels):
+    sizes = [*sweep(b=[2], h=[1, 4], w=[1, 7, 8, 9, 17]), {"b": 1, "h": 40, "w": 33}]
+    layer = lambda x: depthwise(x, [side, side], stride)  # noqa: E731
+    assert check(layer, f32("b", "h", "w", channels), sizes=sizes).kernels == ["Depthwise"]
+
+
+def test_a_static_width_that_no_run_divides(check):
+    check(lambda x: depthwise(x, [7, 7]), f32(1, 5, 19, 24))
+
+
+def test_other_ranks_and_dilation(check):
+    check(lambda x: depthwise(x, [3], dilation=9), f32(1, "n", 20), sizes=sweep(n=[1, 9, 30]))
+    check(lambda x: depthwise(x, [3, 1, 2]), f32(1, 3, 2, "n", 5), sizes=sweep(n=[2, 10]))
+
+
+def test_several_filters_for_each_channel(check):
+    code = check(lambda x: depthwise(x, [3, 3], copies=2), f32(1, 6, 9, 12))
+    assert code.kernels[-1] == "Depthwise"

@@ -1,0 +1,66 @@
+"""The error bounds that `jit.elementary` states."""
+
+import re
+
+import numpy as np
+import pytest
+from native import Compiled, f32
+
+from onnxjit import tensor as T
+from onnxjit.jit import elementary
+from onnxjit.tensor.formulas import ON_ARRAYS
+
+INFO = np.finfo(np.float32)
+
+
+def between(low, high, step):
+    """Every `step`th float from `low` to `high`, which are not negative."""
+    return np.arange(*np.float32([low, high]).view(np.int32), step, np.int32).view(np.float32)
+
+
+def on_both_sides(x):
+    return np.concatenate([x, -x])
+
+
+def compiled(name, target):
+    code = Compiled(lambda x: T.apply(name, x), f32("n"), target=target)
+    return lambda x: code.run(np.asarray(x, np.float32))[0]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "erf", "tanh", "sigmoid"])
+def test_the_stated_bound_holds(runnable_target, name):
+    [bound] = re.findall(r"Within (\d+) ULP", getattr(elementary, name).__doc__)
+    x = on_both_sides(np.concatenate([between(0, np.inf, 40_009), between(2**-4, 90, 499)]))
+    with np.errstate(all="ignore"):
+        want = ON_ARRAYS[name](x.astype(np.float64))
+    is_normal = (abs(want) >= 1.001 * INFO.tiny) & (abs(want) < INFO.max)
+    got, want = compiled(name, runnable_target)(x)[is_normal], want[is_normal]
+    assert (abs(got - want) / np.spacing(abs(want).astype(np.float32))).max() <= int(bound)
+
+
+@pytest.mark.parametrize(("name", "saturation"), [("erf", 3.92), ("tanh", 9.02)])
+def test_odd_functions_reach_exactly_one_and_never_pass_it(runnable_target, name, saturation):
+    function = compiled(name, runnable_target)
+    large = [
+        between(saturation, 4 * saturation, 61),
+        between(4 * saturation, np.inf, 9973),
+        [np.inf],
+    ]
+    x = on_both_sides(np.concatenate(large))
+    np.testing.assert_array_equal(function(x), np.sign(x))
+    assert abs(function(on_both_sides(between(2, saturation, 61)))).max() <= 1
+    np.testing.assert_array_equal(np.signbit(function([0.0, -0.0])), [False, True])
+
+
+def test_the_edges_of_exp(runnable_target):
+    exp = compiled("exp", runnable_target)
+    assert np.all(exp(between(88.72284, np.inf, 997)) == np.inf)
+    assert np.all(exp(-between(87.34, np.inf, 997)) == 0)
+    np.testing.assert_allclose(exp([88.72283, -87.336]), [3.4027985e38, 1.1761366e-38], 1e-5)
+    np.testing.assert_array_equal(exp([0, np.inf, -np.inf, np.nan]), [1, np.inf, 0, np.nan])
+
+
+def test_erf_is_tighter_where_gelu_cancels(runnable_target):
+    x = between(1.5, 4, 101)
+    want = ON_ARRAYS["erf"](x)
+    assert abs(compiled("erf", runnable_target)(x) - want).max() <= 2 * INFO.epsneg

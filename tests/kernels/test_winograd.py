@@ -1,0 +1,68 @@
+"""Minimal filtering: its edges, its accuracy, and values that are not finite."""
+
+import numpy as np
+import pytest
+from native import Compiled, f32, sample, sweep, weights
+
+from onnxjit import tensor as T
+from onnxjit.kernels.minimal_filter import MinimalFilter
+
+
+def convolve(x, kernel, dilation=1, pad=None, stride=1):
+    axes = kernel.rank - 2
+    pads = [(n - 1) * dilation // 2 if pad is None else pad for n in kernel.shape[:-2]]
+    settings = {"strides": [stride] * axes, "dilations": [dilation] * axes}
+    return T.convolve(x, kernel, before=pads, after=pads, **settings)
+
+
+@pytest.mark.parametrize("taps", range(1, 10))
+def test_the_matrices_compute_a_correlation(taps):
+    rng = np.random.default_rng(taps)
+    for f in MinimalFilter.all_for(taps):
+        x, w = rng.standard_normal(f.points), rng.standard_normal(taps)
+        got = f.output_matrix @ ((f.input_matrix @ x) * (f.weight_matrix @ w))
+        np.testing.assert_allclose(got, np.correlate(x, w), atol=1e-9)
+
+
+@pytest.mark.parametrize(("channels", "filters", "dilation"), [(64, 64, 1), (50, 70, 2)])
+def test_two_axes(check, channels, filters, dilation):
+    def layer(x):
+        y = convolve(T.maximum(x, 0), weights(3, 3, channels, filters), dilation)
+        return y + weights(filters)
+
+    sizes = [*sweep(b=[1], h=[1, 4, 5], w=[1, 6, 7, 13]), {"b": 2, "h": 23, "w": 30}]
+    sizes.append({"b": 0, "h": 3, "w": 3})
+    assert check(layer, f32("b", "h", "w", channels), sizes=sizes).kernels == ["Winograd"]
+
+
+@pytest.mark.parametrize(("taps", "dilation", "pad"), [(3, 1, 0), (5, 6, None), (7, 3, None)])
+def test_one_axis(check, taps, dilation, pad):
+    def layer(x):
+        return convolve(x, weights(taps, 48, 48), dilation, pad) * 2
+
+    sizes = sweep(b=[1, 2], n=[3, 7, 8, 9, 24, 25, 401])
+    assert check(layer, f32("b", "n", 48), sizes=sizes).kernels == ["Winograd"]
+
+
+@pytest.mark.parametrize("settings", [{"stride": 2}, {"pad": 2}])
+def test_where_it_must_not_be_used(settings):
+    code = Compiled(lambda x: convolve(x, weights(3, 3, 64, 64), **settings), f32(1, "h", "w", 64))
+    assert code.kernels == ["Gemm"]
+
+
+def test_nan_and_infinity_reach_only_their_own_outputs(check):
+    x = sample(np.random.default_rng(0), (2, 13, 13, 64))
+    x[0, 0, 0, 3], x[0, 6, 7, 63], x[1, 12, 5, 0] = np.nan, np.inf, -np.inf
+    code = check(lambda x: convolve(x, weights(3, 3, 64, 40)), f32(2, "h", "w", 64), feeds=[[x]])
+    assert code.kernels == ["Winograd"]
+
+
+def test_the_error_stays_small_when_channels_differ_in_scale():
+    rng = np.random.default_rng(1)
+    scales = np.float32(10) ** rng.integers(-6, 7, 64).astype(np.float32)
+    kernel = sample(rng, (3, 3, 64, 64)) / scales[:, None] * scales
+    code = Compiled(lambda x: convolve(x, T.constant(kernel)), f32(1, 48, 48, 64))
+    x = (sample(rng, (1, 48, 48, 64)) + 3) * scales
+    [got], [want] = code.run(x), code.evaluate(x)
+    assert code.kernels == ["Winograd"]
+    assert np.linalg.norm((got - want) / scales) < 4e-6 * np.linalg.norm(want / scales)
