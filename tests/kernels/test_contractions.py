@@ -1,0 +1,133 @@
+"""Matrix products, attention and convolution, at the edges of their tiles."""
+
+import numpy as np
+import pytest
+from native import Input, f32, sweep, weights
+
+from onnxjit import dims
+from onnxjit import tensor as T
+
+ROWS = [0, 1, 2, 3, 5, 6, 7, 11, 12, 13, 25, 300]
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(1, 1), (7, 15), (32, 48), (19, 65), (4500, 33)])
+def test_fixed_weights(check, depth, columns):
+    check(lambda x: T.matmul(x, weights(depth, columns)), f32("m", depth), sizes=sweep(m=ROWS))
+
+
+def test_every_size_dynamic(check):
+    sizes = sweep(m=[0, 1, 7, 13], k=[0, 1, 17], n=[0, 1, 9, 16, 63, 64, 65])
+    sizes += [{"m": 300, "k": 530, "n": 70}, {"m": 8, "k": 4100, "n": 20}]
+    check(T.matmul, f32("m", "k"), f32("k", "n"), sizes=sizes)
+    check(lambda x, y: T.matmul(x, T.permute(y, [1, 0])), f32("m", "k"), f32("n", "k"), sizes=sizes)
+
+
+def test_batches(check):
+    def products(x, y):
+        return T.matmul(x, y), T.matmul(T.move_axis(y, -1, -2), weights(3, 5, 20))
+
+    check(products, f32("b", 1, "m", 5), f32(3, 5, "n"), sizes=sweep(b=[0, 2], m=[1, 14], n=[1, 18]))
+
+
+@pytest.mark.parametrize("dtype", [T.F64, T.I32, T.I64, T.U32], ids=str)
+def test_other_types(check, dtype):
+    def products(x, y):
+        return T.matmul(x, weights(9, 21, dtype=dtype)), T.matmul(x, T.permute(y, [1, 0]))
+
+    inputs = Input(("m", 9), dtype), Input(("n", 9), dtype)
+    check(products, *inputs, sizes=sweep(m=[1, 13], n=[1, 8, 35]))
+
+
+EPILOGUES = {
+    "gelu and residual": lambda y, x: y * (T.erf(y + weights(24)) + 1) + x,
+    "split heads": lambda y, x: T.permute(T.reshape(y * 3, [x.shape[0], 3, 8]), [1, 0, 2]),
+    "transposed": lambda y, x: T.permute(T.tanh(y), [1, 0]),
+    "comparison": lambda y, x: y > T.reduce("max", x, [1]),
+}
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_epilogues(check, name):
+    def layer(x):
+        return EPILOGUES[name](T.matmul(x, weights(24, 24)), x)
+
+    check(layer, f32("m", 24), sizes=sweep(m=[0, 1, 13, 40]))
+
+
+def attend(queries, keys, values, adjust=lambda scores: scores):
+    scores = T.matmul(queries, T.move_axis(keys, -1, -2)) * 0.25
+    return T.matmul(T.softmax(adjust(scores), -1), values)
+
+
+def causal(scores):
+    rows, keys = (T.positions(scores.shape, axis) for axis in (-2, -1))
+    return T.where(keys <= rows, scores, -np.inf)
+
+
+def repeat_heads(x, times):
+    batch, heads, *rest = x.shape
+    spread = T.expand(T.unsqueeze(x, 2), [batch, heads, times, *rest])
+    return T.reshape(spread, [batch, heads * times, *rest])
+
+
+ATTENTIONS = {
+    "cross": lambda q, k, v, mask: attend(q, k, v),
+    "causal": lambda q, k, v, mask: attend(q, k, v, causal),
+    "masked": lambda q, k, v, mask: attend(q, k, v, lambda s: T.where(mask, s, -np.inf)),
+    "grouped": lambda q, k, v, mask: attend(*(repeat_heads(x, 3) for x in (q, k, v))),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS)
+def test_attention(check, name):
+    inputs = f32("b", 2, "m", 12), f32("b", 2, "n", 12), f32("b", 2, "n", 20)
+    sizes = [*sweep(b=[2], m=[0, 1, 13], n=[0, 1, 15, 16, 33]), {"b": 3, "m": 70, "n": 130}]
+    compiled = check(ATTENTIONS[name], *inputs, Input(("b", 1, 1, "n"), T.BOOL), sizes=sizes)
+    assert "Attention" in compiled.kernels
+
+
+def test_attention_with_every_size_dynamic(check):
+    sizes = sweep(m=[7], n=[0, 5, 40], d=[0, 1, 19], e=[0, 1, 70])
+    check(attend, f32("m", "d"), f32("n", "d"), f32("n", "e"), sizes=sizes)
+
+
+def convolve(x, filters, stride=1, dilation=1, before=0, after=0, groups=1):
+    names = "strides", "dilations", "before", "after"
+    pairs = zip(names, (stride, dilation, before, after), strict=True)
+    return T.convolve(x, filters, groups=groups, **{name: [n] * (x.rank - 2) for name, n in pairs})
+
+
+@pytest.mark.parametrize(
+    ("filters", "settings"),
+    [
+        ((5, 20, 7), {"before": 4, "dilation": 2, "after": 4}),
+        ((1, 1, 20, 33), {"stride": 2}),
+        ((3, 3, 3, 16), {"stride": 2, "before": 1, "after": 1}),
+        ((3, 3, 32, 32), {"before": 1, "after": 1}),
+        ((2, 3, 10, 5), {}),
+        ((3, 3, 4, 18), {"groups": 3, "before": 2}),
+        ((3, 3, 1, 19), {"groups": 19, "before": 1, "after": 1}),
+        ((5, 5, 1, 32), {"groups": 16, "stride": 2, "before": 1, "after": 2}),
+        ((2, 2, 3, 9, 4), {"stride": 3, "after": 1}),
+        ((3, 700, 40), {"before": 1}),
+    ],
+    ids=str,
+)
+def test_convolution(check, filters, settings):
+    *window, depth, _ = filters
+    space = ["h", "h", "w"][-len(window) :]
+    check(
+        lambda x: T.maximum(convolve(x, weights(*filters), **settings) + weights(filters[-1]), 0),
+        f32("b", *space, depth * settings.get("groups", 1)),
+        sizes=[*sweep(b=[0, 2], h=[2, 5], w=[2, 3, 8, 13]), {"b": 1, "h": 14, "w": 29}],
+    )
+
+
+def test_convolution_with_dynamic_weights(check):
+    def padded(x, filters):
+        return convolve(x, filters, stride=2, before=dims.symbol("k") - 1, after=1)
+
+    sizes = sweep(h=[1, 6], c=[0, 1, 18], k=[1, 3], m=[0, 1, 70])
+    check(padded, f32(2, "h", 7, "c"), f32("k", "k", "c", "m"), sizes=sizes)
+    grouped = f32(1, "h", 20), f32(3, 10, 6)
+    check(lambda x, filters: convolve(x, filters, before=2, groups=2), *grouped, sizes=sweep(h=[1, 15]))

@@ -1,0 +1,77 @@
+"""Every pointwise function and cast, on the values at which they go wrong."""
+
+import numpy as np
+import pytest
+from native import Input
+
+from onnxjit import tensor as T
+from onnxjit.tensor.formulas import FLOAT_FUNCTIONS, ON_ARRAYS
+
+FLOATS = [T.F32, T.F64]
+INTEGERS = [T.I8, T.I16, T.I32, T.I64, T.U8, T.U16, T.U32, T.U64]
+DTYPES = [T.BOOL, *INTEGERS, *FLOATS]
+
+UNARY = {"not", "neg", "abs", *(FLOAT_FUNCTIONS - {"pow"})}
+ORDER = {"eq", "lt", "le", "max", "min"}
+LOGIC = {"and", "or", "xor", "not"}
+ARITHMETIC = {"add", "sub", "mul", "div", "rem", "neg", "abs"}
+FUNCTIONS = {
+    "b": ORDER | LOGIC,
+    "i": ORDER | LOGIC | ARITHMETIC | {"shl", "shr"},
+    "f": ORDER | ARITHMETIC | FLOAT_FUNCTIONS | {"fmax"},
+}
+
+
+def extremes(dtype):
+    least, most = T.limits(dtype)
+    if dtype.kind == "f":
+        tiny = np.finfo(dtype).tiny
+        sizes = np.array([0, tiny / 4, tiny, 1e-8, 0.5, 1, 1.5, 2.5, 3, 20, 200, 1e9, most, np.inf])
+        return np.array([*sizes, *-sizes, np.nan], dtype)
+    values = [least, least + 1, -7, -2, -1, 0, 1, 2, 7, 8 * dtype.itemsize, 100, most - 1, most]
+    return np.array([value for value in values if least <= value <= most], dtype)
+
+
+def all_pairs(dtype):
+    return [side.ravel() for side in np.meshgrid(extremes(dtype), extremes(dtype))]
+
+
+def assert_elements_close(got, want):
+    if want.dtype.kind == "f":
+        info = np.finfo(want.dtype)
+        np.testing.assert_allclose(got, want, 8 * info.eps, info.tiny, strict=True)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_every_function_is_covered():
+    assert set().union(*FUNCTIONS.values(), {"where", "center"}) == set(ON_ARRAYS)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_functions(check, dtype):
+    def functions(x, y):
+        names = sorted(FUNCTIONS[dtype.kind.replace("u", "i")])
+        results = [T.apply(name, x) if name in UNARY else T.apply(name, x, y) for name in names]
+        centered = [T.center(x, y)] if dtype in (T.I8, T.U8) else []
+        return [*results, T.where(x < y, y, x), *centered]
+
+    vector = Input(("n",), dtype)
+    check(functions, vector, vector, feeds=[all_pairs(dtype)], agree=assert_elements_close)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_casts(check, dtype):
+    def casts(x):
+        def fitting(new):
+            """A float outside an integer's range gives an arbitrary result."""
+            if dtype.kind != "f" or new.kind not in "iu":
+                return x
+            least, most = T.limits(new)
+            return T.where((x >= float(least)) & (x < float(most)), x, 0)
+
+        others = [new for new in DTYPES if new != dtype]
+        twins = [new for new in INTEGERS if new.itemsize == dtype.itemsize and new != dtype]
+        return [*(T.cast(fitting(new), new) for new in others), T.bitcast(x, twins[0])]
+
+    check(casts, Input(("n",), dtype), feeds=[all_pairs(dtype)[:1]], agree=assert_elements_close)
