@@ -22,6 +22,10 @@ def test_every_size_dynamic(check):
     check(lambda x, y: T.matmul(x, T.permute(y, [1, 0])), f32("m", "k"), f32("n", "k"), sizes=sizes)
 
 
+def test_a_depth_that_only_one_side_knows_to_be_zero(check):
+    check(T.matmul, f32(3, "k"), f32(0, "n"), sizes=sweep(k=[0], n=[5]))
+
+
 def test_batches(check):
     def products(x, y):
         return T.matmul(x, y), T.matmul(T.move_axis(y, -1, -2), weights(3, 5, 20))

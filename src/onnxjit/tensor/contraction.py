@@ -76,7 +76,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     require(fits, "cannot multiply ", left.shape, " by ", right.shape)
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     shape = (*batch, left.shape[-2], right.shape[-1])
-    if 0 in (*shape, left.shape[-1]):
+    if 0 in (*shape, left.shape[-1], right.shape[-2]):
         return full(shape, 0, left.dtype)
     left = expand(left, (*batch, left.shape[-2], right.shape[-2]))
     if all(size == 1 for size in right.shape[:-2]):
