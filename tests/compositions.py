@@ -67,7 +67,8 @@ class Composer:
     def split(self, x):
         at = self._axis(x)
         size = x.shape[at]
-        factors = [n for n in (2, 3, 4, 16, *map(dims.symbol, "abc")) if size % n == 0] or [1]
+        factors = [n for n in (2, 3, 4, 16, *map(dims.symbol, "abc")) if size % n == 0 != size]
+        factors = factors or [1]
         factor = self.random.choice(factors)
         parts = self.random.sample([factor, size // factor], 2)
         return T.reshape(x, [*x.shape[:at], *parts, *x.shape[at + 1 :]])
@@ -114,7 +115,7 @@ class Composer:
     def normalize(self, x):
         axes = {self._axis(x) for _ in range(self.random.randint(1, 2))}
         centered = x - T.mean(x, axes)
-        return centered / T.sqrt(T.mean(centered * centered, axes) + 1)
+        return centered / T.sqrt(T.mean(x * x, axes) + 1)  # keeps it well conditioned
 
     def softmax(self, x):
         return T.softmax(x, self._axis(x) if self._coin() else -1)
@@ -139,7 +140,7 @@ class Composer:
         scores = self.random.choice([self.binary, self.select, self.unary, self.fresh])(scores)
         weights = self.random.choice([self.softmax, self.softmax, self.normalize])(scores)
         self.pool += [y for y in (scores, weights) if self.random.random() < 0.1]
-        return T.matmul(weights, self._twin(x))
+        return T.matmul(weights, self._twin(x)) * 0.2
 
     def convolve(self, x):
         _fits(x.rank > 2 and isinstance(x.shape[-1], int) and x.shape[-1] > 0)
