@@ -1,8 +1,8 @@
 """One-node models in the ai.onnx.ml and com.microsoft domains, compared with ONNX Runtime."""
 
 import numpy as np
-import onnxruntime
 from harness import run
+from models import peer_answers
 from onnx import helper, numpy_helper
 
 ML, MS = "ai.onnx.ml", "com.microsoft"
@@ -41,17 +41,9 @@ def one_node(domain, op, inputs, *, outputs=1, version=1, dynamic=1, **attribute
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
-def run_ort(model, feed):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
-
-
 def assert_like_ort(model, feed, *, tolerance=1e-5, steps=0):
     """Floats agree within `tolerance`, and quantized integers within so many `steps`."""
-    for actual, expected in zip(run(model, feed), run_ort(model, feed), strict=True):
+    for actual, expected in zip(run(model, feed), peer_answers(model, feed), strict=True):
         if not isinstance(expected, np.ndarray):
             assert actual == expected
             continue

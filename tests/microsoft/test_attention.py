@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from extensions import MS, Fixed, assert_like_ort, codes, normal, one_node, run_ort
+from extensions import MS, Fixed, assert_like_ort, codes, normal, one_node
 from harness import run
+from models import peer_answers
 
 from onnxjit import errors
 
@@ -51,7 +52,7 @@ def test_cross_attention_over_cached_heads():
 def test_packed_heads():
     packed = normal(2, 3, 2, 3, 4)
     separate = [packed[:, :, :, n].reshape(2, 3, 8) for n in range(3)]
-    [expected] = run_ort(*one_node(MS, "MultiHeadAttention", separate, num_heads=2))
+    [expected] = peer_answers(*one_node(MS, "MultiHeadAttention", separate, num_heads=2))
     for inputs in ([packed], [separate[0], packed[:, :, :, 1:]]):
         [actual] = run(*one_node(MS, "MultiHeadAttention", inputs, num_heads=2))
         np.testing.assert_allclose(actual, expected, atol=1e-5)
@@ -119,7 +120,7 @@ def test_grouped_attention_options(settings):
 def test_a_prompt_padded_on_the_right():
     model = grouped(5, 0, [5, 2], do_rotary=1)
     valid = np.arange(5) < [[5], [2]]
-    np.testing.assert_allclose(run(*model)[0][valid], run_ort(*model)[0][valid], atol=1e-5)
+    np.testing.assert_allclose(run(*model)[0][valid], peer_answers(*model)[0][valid], atol=1e-5)
 
 
 def test_lengths_beyond_the_past_are_refused():

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from extensions import ML, Fixed, assert_like_ort, one_node, run_ort
+from extensions import ML, Fixed, assert_like_ort, one_node
 from harness import evaluate, run
+from models import peer_answers
 
 from onnxjit import InferenceSession, errors
 
@@ -45,7 +46,7 @@ def regressor(x, trees, **attributes):
 
 def assert_like_ort_on_any_rows(model, feed):
     """Few rows and many take different paths through the kernel."""
-    session, [expected] = InferenceSession(model.SerializeToString()), run_ort(model, feed)
+    session, [expected] = InferenceSession(model.SerializeToString()), peer_answers(model, feed)
     for rows in (1, 5, 129, len(expected)):
         [actual] = session.run(None, {"x0": feed["x0"][:rows]})
         np.testing.assert_allclose(actual, expected[:rows], rtol=1e-5, atol=1e-5)

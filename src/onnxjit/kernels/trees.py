@@ -233,7 +233,7 @@ class ScoreTrees(DenseKernel[Forest]):
     @property
     def _width(self) -> int:
         """How many values a leaf has, once padded to whole vectors."""
-        given = self.op.values.shape[1]
+        given: int = self.op.values.shape[1]
         return min(1 << (given - 1).bit_length(), -(-given // self._lanes) * self._lanes)
 
     @property

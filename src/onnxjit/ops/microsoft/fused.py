@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxjit import tensor as T
-from onnxjit.ops import activations
+from onnxjit.ops import activations, roles
 from onnxjit.ops.arguments import in_float32, require_one_of, require_rank
 from onnxjit.ops.convolution import conv
 from onnxjit.ops.matrices import gemm, transposed
@@ -97,7 +97,7 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     return activations.gelu(_plus(x, bias), approximate="tanh")
 
 
-@operator("QuickGelu", domain=MICROSOFT)
+@operator("QuickGelu", domain=MICROSOFT, roles=roles.elementwise)
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
     return activations.swish(x, alpha=alpha)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxjit import errors
 from onnxjit import tensor as T
-from onnxjit.ops import activations, pooling, quantization
+from onnxjit.ops import activations, pooling, quantization, roles
 from onnxjit.ops.arguments import require_rank, scalar
 from onnxjit.ops.matrices import transposed
 from onnxjit.ops.quantization import along, matmul_integer
@@ -114,7 +114,7 @@ def channels_last_max_pool(x: Tensor, **attributes: Any) -> Tensor:
     return _in_layout(x, 1, lambda x: pooling.max_pool(x, **attributes)[0])
 
 
-@operator("QLinearConcat", domain=MICROSOFT)
+@operator("QLinearConcat", domain=MICROSOFT, roles=roles.along(0, data=slice(2, None, 3)))
 def qlinear_concat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis: int) -> Tensor:
     message = "each input needs a scale and a zero point"
     T.require(int(len(inputs) % 3 == 0 < len(inputs)), message, error=errors.InvalidGraph)
@@ -122,7 +122,7 @@ def qlinear_concat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis:
     return T.concat([_recoded(*triple, y_scale, y_zero_point) for triple in triples], axis)
 
 
-@operator("QLinearWhere", domain=MICROSOFT)
+@operator("QLinearWhere", domain=MICROSOFT, roles=roles.broadcasting)
 def qlinear_where(
     condition: Tensor,
     x: Tensor,
@@ -139,7 +139,7 @@ def qlinear_where(
 
 
 def _define_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> None:
-    @operator(name, domain=MICROSOFT)
+    @operator(name, domain=MICROSOFT, roles=roles.broadcasting)
     def on_codes(
         a: Tensor,
         a_scale: Tensor,
@@ -154,8 +154,10 @@ def _define_binary(name: str, function: Callable[[Tensor, Tensor], Tensor]) -> N
         return quantization.quantize(y, *_per_tensor(y_scale, y_zero_point, a.dtype))
 
 
-def _define_unary(name: str, function: Callable[..., Tensor]) -> None:
-    @operator(name, domain=MICROSOFT)
+def _define_unary(
+    name: str, function: Callable[..., Tensor], declared: roles.Declaration | None = None
+) -> None:
+    @operator(name, domain=MICROSOFT, roles=declared)
     def on_codes(
         x: Tensor,
         x_scale: Tensor,
@@ -178,11 +180,16 @@ def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
     return T.reshape(T.softmax(flatten(x, axis=axis), 1), x.shape)
 
 
+def _softmax_roles(site: roles.Site) -> roles.Roles | None:
+    [opset] = site.integers("opset") or [1]
+    return (roles.along if opset >= 13 else roles.trailing)(-1)(site)
+
+
 _define_binary("QLinearAdd", Tensor.__add__)
 _define_binary("QLinearMul", Tensor.__mul__)
-_define_unary("QLinearSigmoid", T.sigmoid)
-_define_unary("QLinearLeakyRelu", activations.leaky_relu)
-_define_unary("QLinearSoftmax", _softmax)
+_define_unary("QLinearSigmoid", T.sigmoid, roles.elementwise)
+_define_unary("QLinearLeakyRelu", activations.leaky_relu, roles.elementwise)
+_define_unary("QLinearSoftmax", _softmax, _softmax_roles)
 _define_unary("QLinearAveragePool", pooling.average_pool)
 _define_unary("QLinearGlobalAveragePool", pooling.global_average_pool)
 

@@ -139,7 +139,7 @@ def _listed_trees(attributes: Mapping[str, Any], prefix: str, targets: int) -> T
 
     def child(side: str) -> Array:
         ids = _column(attributes, f"nodes_{side}nodeids", count)
-        return numbers[directory.find(tree_ids[is_branch], ids[is_branch])]
+        return np.take(numbers, directory.find(tree_ids[is_branch], ids[is_branch]))
 
     weights = _values(attributes, f"{prefix}_weights", T.F64)
     weight_trees, weight_nodes, weight_targets = (

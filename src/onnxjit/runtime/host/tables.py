@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def look_up(texts: NDArray[Any], *, keys: Sequence[str], values: NDArray[Any]) -
 
 
 def zip_rows(rows: NDArray[Any], *, labels: Sequence[int | str]) -> Box:
-    return box([dict(zip(labels, row, strict=True)) for row in rows.tolist()])
+    return box(list(map(dict, map(zip, itertools.repeat(labels), rows.tolist()))))
 
 
 def vectorize(mapping: Box, *, vocabulary: Sequence[int | str], absent: object) -> list[list[Any]]:

@@ -69,4 +69,4 @@ def _between(separator: str, text: str) -> Iterator[str]:
 
 
 def _rotated(words: NDArray[Any], bits: int) -> NDArray[Any]:
-    return words << bits | words >> (32 - bits)
+    return np.asarray(words << bits | words >> (32 - bits))
