@@ -7,7 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from onnxjit.dims.functions import Function, floordiv
-from onnxjit.dims.polynomial import Atom, Dim, Size, Symbol, counter, split_linear, symbols_of
+from onnxjit.dims.polynomial import (
+    Atom,
+    Dim,
+    Size,
+    Symbol,
+    counter,
+    split_linear,
+    symbols_of,
+    total,
+)
 
 Shape: TypeAlias = tuple[Size, ...]
 Index: TypeAlias = tuple[Size, ...]
@@ -57,7 +66,7 @@ def substitute(size: Size, values: Mapping[Symbol, Size]) -> Size:
     def of_size(size: Size) -> Size:
         if not isinstance(size, Dim) or size.symbols.isdisjoint(values):
             return size
-        return sum(c * product(map(of_atom, monomial)) for monomial, c in size.terms.items())
+        return total(c * product(map(of_atom, monomial)) for monomial, c in size.terms.items())
 
     return of_size(size)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Mapping
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from typing import ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -196,6 +197,14 @@ def from_terms(terms: Terms) -> Size:
     return known
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """As `sum`, without building each partial sum."""
+    terms: Counter[Monomial] = Counter()
+    for size in sizes:
+        terms.update(terms_of(size))
+    return from_terms(terms)
+
+
 def monomial_order(monomial: Monomial) -> tuple[int, list[int]]:
     return len(monomial), [atom.serial for atom in reversed(monomial)]
 
@@ -221,10 +230,10 @@ def _merge(left: Monomial, right: Monomial) -> Monomial:
 def _combine(left: Size, right: Size, sign: int) -> Size:
     if not hasattr(right, "__index__") and not isinstance(right, Dim):
         return NotImplemented  # type: ignore[no-any-return]
-    total = dict(terms_of(left))
+    terms = dict(terms_of(left))
     for monomial, factor in terms_of(right).items():
-        total[monomial] = total.get(monomial, 0) + sign * factor
-    return from_terms(total)
+        terms[monomial] = terms.get(monomial, 0) + sign * factor
+    return from_terms(terms)
 
 
 def _floordiv(dividend: Size, divisor: Size) -> Size:

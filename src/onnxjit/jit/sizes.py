@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from onnxjit import dims
 from onnxjit.dims import Dim, Size, Symbol
@@ -22,16 +22,29 @@ class SizeEvaluator:
     def __call__(self, size: Size) -> Integer:
         if not isinstance(size, Dim):
             return size
-        known = self._known.get(size)
-        if known is None or (isinstance(known, Value) and not known.region.is_open):
-            known = self._known[size] = self._compute(size)
-        return known
+        if self._has(size):
+            return self._known[size]
+        pending = [size]  # sizes nest as deeply as models do, which is too deep to recurse
+        while pending:
+            if missing := [part for part in _parts(pending[-1]) if not self._has(part)]:
+                pending += reversed(missing)
+            elif not self._has(ready := pending.pop()):
+                self._known[ready] = self._compute(ready)
+        return self._known[size]
+
+    def inherit(self, other: SizeEvaluator, changed: Iterable[Symbol]) -> None:
+        """Reuse what `other` has computed, unless it depends on a symbol that has changed."""
+        self._known = {d: v for d, v in other._known.items() if d.symbols.isdisjoint(changed)}
 
     def add(self, left: Integer, right: Integer) -> Integer:
         return left + right
 
     def multiply(self, left: Integer, right: Integer) -> Integer:
         return left * right
+
+    def _has(self, size: Dim) -> bool:
+        known = self._known.get(size)
+        return known.region.is_open if isinstance(known, Value) else known is not None
 
     def _compute(self, size: Dim) -> Integer:
         if isinstance(size, Symbol):
@@ -60,6 +73,13 @@ class SizeEvaluator:
                 sign = top >> 63  # flipping the bits of a negative dividend rounds it down
                 return quotient(top ^ sign, bottom) ^ sign
         return (as_value(arguments[0]) >= 0).to(I64)
+
+
+def _parts(size: Dim) -> list[Dim]:
+    """What its value is computed from."""
+    if isinstance(size, Function):
+        return [argument for argument in size.arguments if isinstance(argument, Dim)]
+    return sorted(size.atoms - {size}, key=lambda atom: atom.serial)
 
 
 def _is(value: Integer, number: int) -> bool:
