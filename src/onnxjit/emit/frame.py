@@ -90,10 +90,10 @@ class FrameCode:
         """A failed check comes before an overflow, which it may well explain."""
         evaluator = _CheckedSizes(self._symbol)
         evaluator.overflowed = k.literal(False, k.BOOL)
+        unchecked = k.SizeEvaluator(self._symbol)
         for check in checks:
+            values = [unchecked(part) for part in check.message if isinstance(part, Dim)]
             with k.when(k.as_value(evaluator(check.condition)).eq(0)):
-                unchecked = k.SizeEvaluator(self._symbol)
-                values = [unchecked(part) for part in check.message if isinstance(part, Dim)]
                 self.fail(self.ledger.status(check.message, check.error), values)
         with k.when(evaluator.overflowed):
             support.fail(self.words, Status.OUT_OF_MEMORY)
