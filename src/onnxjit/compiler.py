@@ -22,6 +22,7 @@ def compile_block(
     target: targets.Target | None = None,
     precision: Precision = "f32",
     progress: Callable[[int, int], None] | None = None,
+    counts_work: bool = False,
 ) -> Program:
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
@@ -29,4 +30,7 @@ def compile_block(
     procedure = lower_block(apply_rules(widen(block), target, precision), weights, target)
     inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
     outputs = [result.dtype for result in block.results]
-    return emit_program(procedure, inputs, outputs, weights.handles.objects, target, progress)
+    objects = weights.handles.objects
+    return emit_program(
+        procedure, inputs, outputs, objects, target, progress, counts_work=counts_work
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 
@@ -115,6 +116,7 @@ def at_most(left: Size, right: Size) -> Size:
     return 0 if is_nonnegative(left - right - 1) else Step(right - left)
 
 
+@functools.lru_cache(maxsize=256)  # a broadcast asks the same question several times
 def equal(left: Size, right: Size) -> Size:
     return 1 if left == right else at_most(left, right) * at_most(right, left)
 

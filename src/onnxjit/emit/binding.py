@@ -73,9 +73,11 @@ class _Call:
             fields = array.view(k.I64) + self.header_words
             rank, flags = ((fields + word).view(k.I32)[0].to(k.I64) for word in (_RANK, _FLAGS))
             is_plain = (flags & _CONTIGUOUS_AND_ALIGNED).eq(_CONTIGUOUS_AND_ALIGNED)
-            self._decline_unless(
-                is_plain & rank.eq(slot[Slot.RANK]) & fields[_DTYPE].eq(slot[Slot.DTYPE])
-            )
+            self._decline_unless(is_plain & rank.eq(slot[Slot.RANK]))
+            with k.when(fields[_DTYPE].ne(slot[Slot.DTYPE])):  # an unpickled dtype is a copy
+                dtypes = fields.pointer_at(_DTYPE, k.U8), slot.pointer_at(Slot.DTYPE, k.U8)
+                are_equal = self.binding.pointer_at(Binding.EQUAL_DTYPES, k.U8)
+                self._decline_unless(k.call_for(k.U8, are_equal, *dtypes).ne(0))
             port = self.frame + slot[Slot.PORT]
             port[0] = fields[_DATA]
             for axis in k.loop(rank):

@@ -33,8 +33,10 @@ class _CheckedSizes(k.SizeEvaluator):
 
 
 class FrameCode:
-    def __init__(self, ledger: Ledger, words: k.Pointer) -> None:
+    def __init__(self, ledger: Ledger, words: k.Pointer, scratch_share: k.Integer = 0) -> None:
         self.ledger, self.words = ledger, words
+        self.scratch_share = scratch_share
+        """Where the running thread's part of the scratch memory starts."""
 
     def sizes(self, sizes: Iterable[Size]) -> list[k.Integer]:
         """Evaluate sizes with the symbols' present values, and fail if one overflows."""

@@ -18,13 +18,14 @@ from onnxjit.runtime.program import HostStep, KernelStep, Message, Port
 from onnxjit.tensor import Array
 from onnxjit.tensor.indexing import out_of_range
 
-
 _REPORTED = dims.symbol("#reported")
 
 
 class Ledger:
-    def __init__(self, target: k.Target) -> None:
+    def __init__(self, target: k.Target, *, counts_work: bool) -> None:
         self.target = target
+        self.counts_work = counts_work
+        """Whether the program works out each step's operations and bytes, for profiles."""
         self.frame_words = int(Frame.END)
         self.cells = [int(Frame.SCRATCH)]
         self.messages: list[Message] = []
@@ -89,7 +90,11 @@ class Ledger:
         pairs = list(map(self._operand, launch.operands))
         pairs += ((own.get(symbol) or self.symbol_word(symbol), 0) for symbol in symbols)
         self.kernel_steps.append(KernelStep(self.routines[word].name, launch.origins))
-        return [word, tasks_word, 2 * len(pairs), *(number for pair in pairs for number in pair)]
+        work = [size_words[size] for size in self.work_of(launch)] or [Frame.ZERO] * 2
+        return [word, tasks_word, *work, 2 * len(pairs), *(n for pair in pairs for n in pair)]
+
+    def work_of(self, launch: S.Launch) -> tuple[Size, ...]:
+        return (launch.kernel.operations(), launch.nbytes) if self.counts_work else ()
 
     def add_data(self, array: Array) -> int:
         offset = self._data_bytes

@@ -23,9 +23,14 @@ _SPINS_BETWEEN_YIELDS = 2048
 
 @cache
 def launch(target: k.Target) -> k.Routine:
-    """`(frame, kernel, operands, tasks)` runs every task, and returns when all have finished."""
+    """`(frame, kernel, operands, tasks, share)` runs every task, and waits for all of them.
 
-    def body(frame: k.Pointer, kernel: k.Pointer, operands: k.Pointer, tasks: k.Value) -> None:
+    `share` is where in the scratch memory the calling thread's own part starts.
+    """
+
+    def body(
+        frame: k.Pointer, kernel: k.Pointer, operands: k.Pointer, tasks: k.Value, share: k.Value
+    ) -> None:
         pool = frame.pointer_at(Frame.POOL, k.I64)
         crew = k.smaller(frame[Frame.THREADS], tasks)
         with k.when(crew > 1), k.when(k.compare_and_swap(pool + Pool.TAKEN, 0, 1)):
@@ -49,9 +54,9 @@ def launch(target: k.Target) -> k.Routine:
             k.atomic_store(pool + Pool.TAKEN, 0)
             k.leave()
         for task in k.loop(tasks):
-            k.call(kernel, frame, operands, task, frame.pointer_at(Frame.SCRATCH, k.U8))
+            k.call(kernel, frame, operands, task, frame.pointer_at(Frame.SCRATCH, k.U8) + share)
 
-    return k.define("launch", target, [WORDS, WORDS, WORDS, k.I64], body)
+    return k.define("launch", target, [WORDS, WORDS, WORDS, k.I64, k.I64], body)
 
 
 @cache

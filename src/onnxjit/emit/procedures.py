@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from onnxjit import jit as k
 from onnxjit.dims import Symbol
 from onnxjit.emit import support
 from onnxjit.emit.frame import FrameCode
+from onnxjit.emit.pool import WORDS
+from onnxjit.kernels.base import THREADS, Kernel
 from onnxjit.lower import steps as S
 from onnxjit.plan.segments import Segment, plan
 from onnxjit.runtime.frame import Frame
@@ -24,14 +27,19 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
         a.buffer: dims.round_up(a.buffer.nbytes, support.ALIGNMENT) for a in segment.allocations
     }
     stand_ins = (size for step in launches for size in step.stand_ins.values())
-    words = frame.size_words([*sizes.values(), *tasks.values(), *stand_ins])
-    if segment.allocations or launches:
+    work = (size for step in launches for size in frame.ledger.work_of(step))
+    words = frame.size_words([*sizes.values(), *tasks.values(), *stand_ins, *work])
+    # Scratch memory cannot move once streams are running, so theirs is set aside here.
+    streamed = [kernel for step in segment.steps for kernel in _streamed_kernels(step)]
+    if segment.allocations or launches or streamed:
         table = [len(segment.allocations)]
         for allocation in segment.allocations:
             own, *below = map(frame.ledger.buffer_word, (allocation.buffer, *allocation.below))
             table += [own, words[sizes[allocation.buffer]], len(below), *below]
         scratch: k.Integer = 0
-        for size in frame.sizes(dict.fromkeys(kernel.scratch_bytes() for kernel in tasks)):
+        for size in frame.sizes(
+            dict.fromkeys(kernel.scratch_bytes() for kernel in (*tasks, *streamed))
+        ):
             scratch = k.larger(scratch, size)
         share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
         k.call(
@@ -58,12 +66,15 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
                 frame.table(table),
                 first,
                 len(frame.ledger.kernel_steps),
+                frame.scratch_share,
             )
             support.stop_if_failed(frame.words)
 
 
-def _exchange(frame: FrameCode, step: S.Exchange, known: frozenset[Symbol]) -> None:
+def _exchange(frame: FrameCode, step: S.Exchange | S.Streams, known: frozenset[Symbol]) -> None:
     match step:
+        case S.Streams():
+            _streams(frame, step, known)
         case S.CallHost():
             _call_host(frame, step)
         case S.Fork():
@@ -118,6 +129,36 @@ def _fork(frame: FrameCode, step: S.Fork, known: frozenset[Symbol]) -> None:
             frame.set_symbols(
                 zip(result.shape, frame.sizes(value.shape), strict=True), step.defines
             )
+
+
+def _streamed_kernels(step: S.Step) -> list[Kernel]:
+    loops = step.loops if isinstance(step, S.Streams) else ()
+    return [
+        inner.kernel for loop in loops for inner in loop.body.steps if isinstance(inner, S.Launch)
+    ]
+
+
+def _streams(frame: FrameCode, step: S.Streams, known: frozenset[Symbol]) -> None:
+    """A thread for each loop, unless their steps could keep more threads than that busy."""
+    ledger, count = frame.ledger, len(step.loops)
+
+    def stream(words: k.Pointer, only_task: k.Pointer, task: k.Value, scratch: k.Pointer) -> None:
+        own = FrameCode(ledger, words, scratch.address - words[Frame.SCRATCH])
+        for number, loop in enumerate(step.loops):
+            with k.when(task.eq(number) | only_task[0].ne(0)):
+                _repeat(own, loop, known)
+
+    word = ledger.new_words(1)
+    ledger.routines[word] = k.define("stream", ledger.target, [WORDS, WORDS, k.I64, WORDS], stream)
+    widest = functools.reduce(
+        dims.maximum, (kernel.tasks() for kernel in _streamed_kernels(step)), 1
+    )
+    [is_wide] = frame.sizes([dims.at_most(count + 1, dims.minimum(widest, THREADS))])
+    only_task = k.stack(k.I64, 1)
+    only_task[0] = is_wide
+    routine, tasks = frame.words.pointer_at(word, k.I64), count - (count - 1) * is_wide
+    k.call(support.LAUNCH, frame.words, routine, only_task, tasks, frame.scratch_share)
+    support.stop_if_failed(frame.words)
 
 
 def _repeat(frame: FrameCode, step: S.Repeat, known: frozenset[Symbol]) -> None:

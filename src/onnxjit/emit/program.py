@@ -30,8 +30,10 @@ def emit_program(
     objects: Sequence[Any],
     target: k.Target,
     progress: Callable[[int, int], None] | None,
+    *,
+    counts_work: bool,
 ) -> Program:
-    ledger = Ledger(target)
+    ledger = Ledger(target, counts_work=counts_work)
     symbols = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))
     inputs = {
         name: ledger.new_port(replace(array, dtype=dtype))

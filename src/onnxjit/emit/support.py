@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
 from functools import cache
 
 from onnxjit import jit as k
 from onnxjit.emit import binding, pool
 from onnxjit.emit.pool import WORDS
 from onnxjit.jit.linker import link
-from onnxjit.runtime.frame import Frame, Status
+from onnxjit.runtime.frame import Frame, Status, Tally
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import HUGE_PAGE
 
 RESERVE, PLACE, RUN_STEPS = "onnxjit_reserve", "onnxjit_place", "onnxjit_run_steps"
+LAUNCH = "onnxjit_launch"
 ALIGNMENT = 64
 MOST_BYTES = 1 << 46
 
 _MADV_HUGEPAGE = 14
 _CLOCK_MONOTONIC = 1
+
+
+class _Step(IntEnum):
+    """A row of the table of steps. The first four are the frame words that hold these things."""
+
+    KERNEL = 0
+    TASKS = 1
+    OPERATIONS = 2
+    BYTES = 3
+    OPERAND_WORDS = 4
+    OPERANDS = 5
 
 
 @cache
@@ -26,6 +39,7 @@ def support_image(target: k.Target) -> Image:
         RESERVE: _reserve(target),
         PLACE: _place(target),
         RUN_STEPS: _run_steps(target),
+        LAUNCH: pool.launch(target),
         "onnxjit_work": pool.work(target),
         "onnxjit_call": binding.call(target),
     })  # fmt: skip
@@ -106,27 +120,35 @@ def _place(target: k.Target) -> k.Routine:
 
 
 def _run_steps(target: k.Target) -> k.Routine:
-    """`(frame, table, first, end)` launches the steps with these numbers.
+    """`(frame, table, first, end, share)` launches the steps with these numbers."""
 
-    Each step in the table is the frame word of its kernel, the frame word of its count of tasks,
-    and the number of words of its operands, which follow.
-    """
-
-    def body(frame: k.Pointer, table: k.Pointer, first: k.Value, end: k.Value) -> None:
+    def body(
+        frame: k.Pointer, table: k.Pointer, first: k.Value, end: k.Value, share: k.Value
+    ) -> None:
         profile, cursor = frame.pointer_at(Frame.PROFILE, k.I64), k.Variable(0)
         for number in k.loop(first, end):
             step = table + cursor.value
-            arguments = frame, frame.pointer_at(step[0], k.I64), step + 3, frame[step[1]]
+            kernel, tasks = frame.pointer_at(step[_Step.KERNEL], k.I64), frame[step[_Step.TASKS]]
             for is_timed in k.both_ways(profile.address.ne(0)):
                 start = _nanoseconds() if is_timed else 0
-                k.call(pool.launch(target), *arguments)
+                k.call(pool.launch(target), frame, kernel, step + _Step.OPERANDS, tasks, share)
                 if is_timed:
-                    profile[number] += _nanoseconds() - start
+                    _count(profile + number * Tally.SIZE, frame, step, start)
             stop_if_failed(frame)
             stop_if_cancelled(frame)
-            cursor.value += 3 + step[2]
+            cursor.value += step[_Step.OPERAND_WORDS] + _Step.OPERANDS
 
-    return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64], body)
+    return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64, k.I64], body)
+
+
+def _count(tally: k.Pointer, frame: k.Pointer, step: k.Pointer, start: k.Integer) -> None:
+    tally[Tally.NANOSECONDS] += _nanoseconds() - start
+    with k.when(tally[Tally.CALLS].eq(0)):
+        tally[Tally.FIRST_START] = start
+    tally[Tally.CALLS] += 1
+    tally[Tally.TASKS] += frame[step[_Step.TASKS]]
+    tally[Tally.OPERATIONS] += frame[step[_Step.OPERATIONS]]
+    tally[Tally.BYTES] += frame[step[_Step.BYTES]]
 
 
 def _nanoseconds() -> k.Value:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from onnxjit.fuse.graph import Graph
+from onnxjit.fuse.graph import Graph, typical_size
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.movement import Rearrangement
 from onnxjit.tensor.pointwise import Pointwise
 
 _LONGEST_EPILOGUE = 48
+_FEW_COLUMNS = 4
+_FEW_ELEMENTS = 4096
 
 
 def find_epilogues(graph: Graph) -> dict[Tensor, list[Tensor]]:
@@ -19,7 +21,12 @@ def find_epilogues(graph: Graph) -> dict[Tensor, list[Tensor]]:
     claimed: set[Tensor] = set()
     for tensor in reversed(graph.order):
         if isinstance(tensor.op, Contraction):
-            epilogues[tensor] = _grow(graph, tensor, claimed)
+            # Few columns fill few lanes, where a loop nest would fill them all.
+            is_thin = (
+                tensor.shape[-1] in range(1, _FEW_COLUMNS + 1)
+                and typical_size(tensor) > _FEW_ELEMENTS
+            )
+            epilogues[tensor] = [tensor] if is_thin else _grow(graph, tensor, claimed)
             claimed.update(epilogues[tensor])
     return epilogues
 

@@ -19,7 +19,7 @@ from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.indexing import Gather
-from onnxjit.tensor.movement import Concat, Pad, View
+from onnxjit.tensor.movement import Concat, Pad, Rearrangement, View
 from onnxjit.tensor.reduction import Reduce
 
 MOST_INLINED_PIECES = 4
@@ -27,6 +27,8 @@ _DEEPEST_EXPRESSION = 64
 _DEEPEST_INDEX = 6
 """Each division within a division multiplies the terms of an index; a copy starts afresh."""
 _LONGEST_ROW = 1 << 16
+_MANY_ROWS = 16
+_LARGE_JOIN = 1 << 15
 
 
 @dataclass(eq=False)
@@ -109,10 +111,13 @@ def _may_join(tensor: Tensor, uses: list[_Use], reduction: Tensor | None) -> boo
     use = _merged(uses)
     if use.depth > _DEEPEST_EXPRESSION:
         return False
-    if isinstance(tensor.op, Concat) and len(tensor.sources) > MOST_INLINED_PIECES:
+    if isinstance(tensor.op, Concat) and _is_joined_in_memory(tensor, use.group):
         return False
     if use.repeats <= 1:
-        return use.allows_folds or not isinstance(tensor.op, Reduce)
+        if not isinstance(tensor.op, Reduce):
+            return True
+        # Inside another reduction, it would get only as many tasks as that has results.
+        return use.allows_folds and typical_size(tensor) < _MANY_ROWS * typical_size(use.group.root)
     # Work on a row's total is not repeated if the kernel does it before going along the row.
     if reduction is None or not use.allows_folds:
         return False
@@ -123,6 +128,16 @@ def _may_join(tensor: Tensor, uses: list[_Use], reduction: Tensor | None) -> boo
         return False
     is_everything = len(row) == len(use.loops) > 1
     return not is_everything and dims.typical(dims.product(extents)) <= _LONGEST_ROW
+
+
+def _is_joined_in_memory(join: Tensor, reader: Group) -> bool:
+    """If its reader would only copy it, the pieces may as well be written into their places."""
+    base = reader.root
+    while isinstance(base.op, Rearrangement):
+        base = base.sources[0]
+    return len(join.sources) > MOST_INLINED_PIECES or (
+        base is join and typical_size(join) >= _LARGE_JOIN
+    )
 
 
 def _source_uses(tensor: Tensor, use: _Use) -> Iterator[tuple[Tensor, _Use]]:

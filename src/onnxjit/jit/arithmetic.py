@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from onnxjit.jit.builder import builder
 from onnxjit.jit.values import (
     BOOL,
+    F64,
     I32,
     I64,
     U64,
@@ -42,7 +43,10 @@ def quotient(dividend: Integer, divisor: Integer) -> Integer:
     """For a dividend that is not negative and a positive divisor."""
     if isinstance(dividend, int) and isinstance(divisor, int):
         return dividend // divisor
-    return (as_value(dividend).view(U64) // as_value(divisor).view(U64)).view(I64)
+    top, bottom = alike(dividend, divisor)
+    if top.lanes > 1:  # no vector divides integers, but sizes are exact in float64
+        return (top.to(F64) / bottom.to(F64)).to(I64)
+    return (top.view(U64) // bottom.view(U64)).view(I64)
 
 
 def ceildiv(dividend: Integer, divisor: Integer) -> Integer:
@@ -95,10 +99,25 @@ def with_lane(x: Value, lane: Integer, element: Value) -> Value:
 
 
 def reduce_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """Combine the lanes, a power of two in number, by halves."""
+    """Combine the lanes, by halves."""
     while (half := x.lanes // 2) > 0:
-        x = combine(lanes_of(x, 0, half), lanes_of(x, half, half))
+        pairs = combine(lanes_of(x, 0, half), lanes_of(x, half, half))
+        x = with_lane(pairs, 0, combine(pairs[0], x[x.lanes - 1])) if x.lanes % 2 else pairs
     return x
+
+
+def in_pieces(width: int, function: Callable[..., Value], *operands: Value) -> Value:
+    """Apply an instruction that exists for one width alone to vectors of a multiple of it."""
+    lanes = operands[0].lanes
+    if lanes == width:
+        return function(*operands)
+    starts = range(0, lanes, width)
+    pieces = [function(*(lanes_of(x, start, width) for x in operands)) for start in starts]
+    whole = literal(0, pieces[0].dtype, lanes)
+    for start, piece in zip(starts, pieces, strict=True):
+        name = f"llvm.vector.insert.{suffix(whole)}.{suffix(piece)}"
+        whole = emit(call_text(name, whole.type, whole, piece, as_value(start)), whole.dtype, lanes)
+    return whole
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:

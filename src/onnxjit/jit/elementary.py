@@ -8,7 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnxjit.jit.arithmetic import absolute, at_least, at_most, fma, with_lane, zeros_like
+from onnxjit.jit.arithmetic import (
+    absolute,
+    at_least,
+    at_most,
+    fma,
+    in_pieces,
+    with_lane,
+    zeros_like,
+)
 from onnxjit.jit.builder import current_target
 from onnxjit.jit.flow import call_for
 from onnxjit.jit.values import (
@@ -112,11 +120,15 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _scale(x: Value, twos: Value, shifted: Value, vanishes: Value) -> Value:
     """`x * 2**twos`, or 0 where it vanishes. `shifted` is `twos + _ROUNDER`."""
-    if current_target().lanes == x.lanes == 16:
-        kept = emit(f"bitcast {~vanishes} to i16", I16)
-        operands = (x, twos, zeros_like(x), kept, literal(4, I32))
-        return emit(call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands), F32, 16)
+    if current_target().lanes == 16 and x.lanes % 16 == 0:
+        return in_pieces(16, _scale_in_one_instruction, x, twos, ~vanishes)
     # 2**128 is no float, so the last doubling of the largest results is done apart.
     largest = twos > 127
     power = ((select(largest, shifted - 1, shifted).view(I32) + 127) << 23).view(F32)
     return select(vanishes, 0, select(largest, x + x, x) * power)
+
+
+def _scale_in_one_instruction(x: Value, twos: Value, is_kept: Value) -> Value:
+    mask, rounding = emit(f"bitcast {is_kept} to i16", I16), literal(4, I32)
+    operands = x, twos, zeros_like(x), mask, rounding
+    return emit(call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands), F32, 16)

@@ -14,11 +14,11 @@ from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
-from onnxjit.kernels import rows
+from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.gemm import Epilogue
 from onnxjit.kernels.panels import pack_panel
-from onnxjit.kernels.point import Point, vector_width
+from onnxjit.kernels.point import Point, vector_width, wide_vector
 from onnxjit.kernels.tile import Operands, Tile
 
 
@@ -59,24 +59,61 @@ class Attention(Kernel):
         for unit in k.loop(*job.share(self._units)):
             head = k.quotient(unit, blocks)
             point = origin.at({self.head: head})
-            with k.when(packed_head.value.ne(head)):
-                packed_head.value = head
-                self._pack(
-                    point, self.keys, self.depth, self.key, self.score_tile, self._region(job, 0)
-                )
-                self._pack(
-                    point,
-                    self.values,
-                    self.key,
-                    self.epilogue.column,
-                    self.value_tile,
-                    self._region(job, 1),
-                )
             first_row = (unit - head * blocks) * self._block_rows
             height = k.smaller(self._block_rows, job.size(self.epilogue.row.extent) - first_row)
-            self._score(point, first_row, height)
+            is_lone = (
+                k.as_value(job.size(self.epilogue.row.extent)).eq(1) if self._may_decode else False
+            )
+            for is_decoding in k.both_ways(is_lone):
+                if is_decoding:
+                    self._score_one_row(point.at({self.epilogue.row: 0}))
+                    continue
+                with k.when(packed_head.value.ne(head)):
+                    packed_head.value = head
+                    self._pack(
+                        point,
+                        self.keys,
+                        self.depth,
+                        self.key,
+                        self.score_tile,
+                        self._region(job, 0),
+                    )
+                    self._pack(
+                        point,
+                        self.values,
+                        self.key,
+                        self.epilogue.column,
+                        self.value_tile,
+                        self._region(job, 1),
+                    )
+                self._score(point, first_row, height)
             self._weigh(point, first_row, height)
-            self._mix(point, first_row, height)
+            for is_decoding in k.both_ways(is_lone):
+                if is_decoding:
+                    self._mix_one_row(point.at({self.epilogue.row: 0}))
+                else:
+                    self._mix(point, first_row, height)
+
+    def _score_one_row(self, point: Point) -> None:
+        """A single row uses each key and value once, so it reads them where they are."""
+        query = E.Load(k.F32, self.queries.slot, self.queries.offset + self.depth)
+        score = E.Fold(k.F32, "add", (self.depth,), E.Apply(k.F32, "mul", (query, self.keys)))
+        point.hoist(score, [self.key])
+        for key in k.loop(point.job.size(self.key.extent)):
+            self._region(point.job, 2)[key] = point.at({self.key: key}).value(score)
+
+    def _mix_one_row(self, point: Point) -> None:
+        job, column = point.job, self.epilogue.column
+        for columns in point.over(
+            column, wide_vector(column, self.values, self.epilogue.store.offset)
+        ):
+            columns.hoist(self.values, [self.key])
+            total = k.Variable(k.literal(0, k.F32, columns.lanes.width))
+            for key in k.loop(job.size(self.key.extent)):
+                value = columns.at({self.key: key}).value(self.values)
+                total.value = k.fma(self._region(job, 2)[key], value, total.value)
+            columns.give(self.epilogue.total, total.value)
+            columns.store(self.epilogue.store)
 
     def _pack(
         self,
@@ -140,6 +177,11 @@ class Attention(Kernel):
         values = dims.round_up(self.epilogue.column.extent, self.value_tile.width) * self.key.extent
         scores = self._block_rows * self._row_stride
         return [4 * size for size in (0, keys, keys + values, keys + values + scores)]
+
+    @cached_property
+    def _may_decode(self) -> bool:
+        dense = strides.densest(strides.main_strides(self.keys, [self.key, self.depth]))
+        return dense is self.depth and dims.equal(self.epilogue.row.extent, 1) != 0
 
     @cached_property
     def _kept(self) -> list[E.Expr]:

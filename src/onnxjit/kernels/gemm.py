@@ -12,7 +12,7 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.panels import Panels, Slab
-from onnxjit.kernels.point import Point
+from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile, Turn
 
 _SLAB_BYTES = 128 << 10
@@ -33,11 +33,16 @@ class Rows:
     margins: tuple[Size, ...] = ()
     padding_slot: int = 0
 
-    def pointer(self, point: Point) -> k.Pointer:
+    def addresses(self, point: Point) -> k.Value:
+        """For the row in each lane."""
+        job, start = point.job, self.start
+        offsets = k.as_value(point.each_lane(start.offset))
+        addresses = job.buffer(start.slot, k.U8).address + offsets * start.dtype.itemsize
         if not self.margins:
-            return point.address(self.start)
-        padding = point.job.buffer(self.padding_slot, self.start.dtype)
-        return k.select_pointer(point.holds(self.margins), point.address(self.start), padding)
+            return addresses
+        return k.select(
+            point.holds(self.margins), addresses, job.buffer(self.padding_slot, k.U8).address
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,9 @@ class Epilogue:
         first_column: k.Integer,
     ) -> None:
         stop = k.smaller(first_column + tile.width, point.job.size(self.column.extent))
-        for columns in point.between(self.column, first_column, stop, tile.lanes):
+        width = wide_vector(self.column, self.store.value, self.store.offset, within=tile.width)
+        width = width if tile.width % width == 0 else tile.lanes
+        for columns in point.between(self.column, first_column, stop, width):
             columns.hoist(self.store.value, [self.row])
             place = sums + (columns.lanes.start - first_column)
             for row in k.loop(height):
@@ -122,13 +129,16 @@ class Gemm(Kernel):
         """Fill the table of row pointers: by tile, then tap, then row."""
         job, rows, row = point.job, self.tile.rows, self.epilogue.row
         table, taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
+        width = 1 << (rows - 1).bit_length()
         for tile in k.loop(count):
-            for offset in k.loop(rows):
-                number = k.smaller((first_tile + tile) * rows + offset, job.size(row.most))
-                for here in point.at({row: number}).over(self.tap):
-                    table.set_pointer(
-                        (tile * taps + here.size(self.tap)) * rows + offset, self.left.pointer(here)
-                    )
+            numbers = k.Lanes((first_tile + tile) * rows, width).positions
+            here = point.at({row: k.smaller(numbers, job.size(row.most))})
+            here.hoist_sizes((self.left.start.offset, *self.left.margins), [self.tap])
+            for tap in k.loop(taps):
+                # What spills over the tap's own places is overwritten by the next.
+                table[k.Lanes((tile * taps + tap) * rows, width)] = self.left.addresses(
+                    here.at({self.tap: tap})
+                )
 
     def _run_panel(
         self,
@@ -232,6 +242,7 @@ class Gemm(Kernel):
 
     @property
     def _pointers_bytes(self) -> Size:
-        return dims.round_up(
-            8 * self._most_block_tiles * self.tile.rows * self.tap.extent, CACHE_LINE
+        return (
+            dims.round_up(8 * self._most_block_tiles * self.tile.rows * self.tap.extent, CACHE_LINE)
+            + 2 * CACHE_LINE
         )

@@ -13,12 +13,12 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
-from onnxjit.kernels.point import Point, vector_width
+from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.transposed import copy_transposed
 
 _ITEM_ELEMENTS = 2048
 """About how much work lies between two divisions that find a task's place in the nest."""
-_WIDEST_VECTOR = 16
+_WIDEST_VECTOR = 64
 _SHORTEST_VECTOR_FOLD = 8
 
 
@@ -39,7 +39,7 @@ class Nest(Kernel):
         return tasks_for(self._items, elements * self._row_elements * work // 32)
 
     def scratch_bytes(self) -> Size:
-        return rows.kept_bytes(self._kept, self.loops[-1])
+        return rows.kept_bytes(self._kept, self.loops[-1], self._across)
 
     def emit(self, job: Job) -> None:
         split, chunk = self._split
@@ -62,15 +62,16 @@ class Nest(Kernel):
     ) -> None:
         loop, *inner = loops
         if self._kept and not inner:
-            point = rows.start_row(point, self._kept, loop)
+            point = rows.start_row(point, self._kept, loop, across=self._across)
         point.hoist(self.store.value, loops)
+        point.hoist_sizes([self.store.offset], loops)
         if self.transposes and len(inner) == 1:
             written = inner[0], 0, point.job.size(inner[0].extent)
             write = lambda here, value: here.store(self.store, value)  # noqa: E731
             copy_transposed(point, self.store.value, (loop, start, stop), written, write)
             return
         for here in point.between(
-            loop, start, stop, vector_width(loop) if loop is self.vector_loop else 1
+            loop, start, stop, self._width if loop is self.vector_loop else 1
         ):
             if inner:
                 self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
@@ -79,8 +80,19 @@ class Nest(Kernel):
 
     @cached_property
     def _kept(self) -> list[E.Expr]:
-        is_row = self.vector_loop is self.loops[-1] and self.shared_loops < len(self.loops)
+        is_row = self.shared_loops == len(self.loops) - 1 and self.loops[-1].extent != 1
         return rows.worth_keeping(self.store.value, self.loops[-1]) if is_row else []
+
+    @property
+    def _across(self) -> int:
+        return 1 if self.vector_loop is self.loops[-1] else _WIDEST_VECTOR
+
+    @property
+    def _width(self) -> int:
+        assert self.vector_loop is not None
+        split, chunk = self._split
+        within = chunk if self.loops[split] is self.vector_loop else 0
+        return wide_vector(self.vector_loop, self.store.value, self.store.offset, within=within)
 
     @cached_property
     def _row_elements(self) -> Size:
@@ -104,7 +116,11 @@ class Nest(Kernel):
         if self.loops[split] is self.vector_loop or (
             self.transposes and split == len(self.loops) - 2
         ):
-            chunk = -(-chunk // _WIDEST_VECTOR) * _WIDEST_VECTOR
+            # Long rows across few columns need narrow vectors to make tasks of.
+            unit = _WIDEST_VECTOR // (
+                1 if self.loops[split].typical >= 4 * _WIDEST_VECTOR - 1 or chunk > 16 else 4
+            )
+            chunk = -(-chunk // unit) * unit
         return split, chunk
 
     @property

@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.dims.functions import Function
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import functions, strides
 from onnxjit.kernels.base import Job
 from onnxjit.tensor.reduction import identity
+
+_LONGEST_UNROLLED = 3
 
 
 class Point:
@@ -28,7 +31,8 @@ class Point:
         self.kept: dict[E.Expr, k.Pointer] = {}
         """Rows to fill with expressions that later passes over the same row need again."""
         self.filled: dict[E.Expr, k.Pointer] = {}
-        """Rows that hold an expression's value at each position of the vector loop."""
+        """Rows that hold an expression's value at each position of the loop `row`."""
+        self.row: Symbol | None = None
         self._counters: dict[Symbol, k.Integer] = {}
         self._values: dict[E.Expr, k.Value] = {}
         self._reset_sizes()
@@ -40,6 +44,7 @@ class Point:
         if self.loop in counters:
             point.loop, point.lanes = None, k.Lanes(0, 1)
         point._reset_sizes()
+        point._first_lane.inherit(self._first_lane, counters)
         return point
 
     def along(self, loop: Symbol, lanes: k.Lanes) -> Point:
@@ -73,7 +78,7 @@ class Point:
 
     def holds(self, margins: Iterable[Size]) -> k.Value:
         """Whether no margin is negative, in each lane."""
-        each = (k.as_value(self._each_lane(margin)) >= 0 for margin in margins)
+        each = (k.as_value(self.each_lane(margin)) >= 0 for margin in margins)
         return functools.reduce(operator.and_, each, k.literal(True, k.BOOL))
 
     def value(self, expr: E.Expr) -> k.Value:
@@ -89,7 +94,7 @@ class Point:
         if self.lanes.width == 1 or self._stride(store.offset) == 1:
             buffer[self.lanes.at(self.size(store.offset))] = value
         else:
-            offsets = k.as_value(self._each_lane(store.offset)).spread(self.lanes.width)
+            offsets = k.as_value(self.each_lane(store.offset)).spread(self.lanes.width)
             buffer.scatter(offsets, value, self.lanes.mask)
 
     def hoist(self, expr: E.Expr, loops: Iterable[Symbol]) -> None:
@@ -102,7 +107,9 @@ class Point:
             seen.add(expr)
             if inner.isdisjoint(expr.symbols):
                 self.value(expr)
-            elif isinstance(expr, E.Let):
+                return
+            self.hoist_sizes(expr.sizes, inner)
+            if isinstance(expr, E.Let):
                 visit(expr.value, inner)
             elif not isinstance(expr, E.Choose):
                 for child in expr.children:
@@ -110,13 +117,29 @@ class Point:
 
         visit(expr, frozenset(loops))
 
+    def hoist_sizes(self, sizes: Iterable[Size], loops: Iterable[Symbol]) -> None:
+        """Do now the divisions that do not change inside `loops`; LLVM would leave them there."""
+        atoms = {atom for size in sizes if isinstance(size, dims.Dim) for atom in size.atoms}
+        for atom in sorted(atoms, key=lambda atom: atom.serial):
+            if isinstance(atom, Function) and atom.symbols.isdisjoint(loops):
+                if self.loop not in atom.symbols or self.lanes.width == 1:
+                    self.size(atom)
+            elif isinstance(atom, Function):
+                self.hoist_sizes(atom.arguments, loops)
+
     def _recall_or_compute(self, expr: E.Expr) -> k.Value:
         if expr in self.filled:
-            return self.filled[expr][self.lanes]
+            return self.filled[expr][self._place_in_row(expr)]
         value = self._compute(expr)
         if expr in self.kept:
-            self.kept[expr][self.lanes] = value
+            self.kept[expr][self._place_in_row(expr)] = value
         return value
+
+    def _place_in_row(self, expr: E.Expr) -> k.Lanes:
+        """If the vectors lie across the row, each position holds a whole one."""
+        if self.row is self.loop or self.row is None:
+            return k.Lanes(self.lanes.start, self.lanes.width)
+        return k.Lanes(self.size(self.row) * self._width_of(expr), self._width_of(expr))
 
     def _compute(self, expr: E.Expr) -> k.Value:
         match expr:
@@ -126,7 +149,7 @@ class Point:
                 bits = self.job.argument(expr.slot)
                 return bits.to(np.dtype(f"u{expr.dtype.itemsize}")).view(expr.dtype)
             case E.Position():
-                return k.as_value(self._each_lane(expr.size))
+                return k.as_value(self.each_lane(expr.size))
             case E.Apply():
                 return functions.apply(expr.name, expr.dtype, *map(self.value, expr.operands))
             case E.Load():
@@ -150,7 +173,7 @@ class Point:
         if isinstance(stride, int) and abs(stride) * self.lanes.width < 2**31:
             steps = k.vector([lane * stride for lane in range(self.lanes.width)], k.I32)
             return self.address(load).gather(steps, self.lanes.mask)
-        return buffer.gather(k.as_value(self._each_lane(load.offset)), self.lanes.mask)
+        return buffer.gather(k.as_value(self.each_lane(load.offset)), self.lanes.mask)
 
     def _check(self, checked: E.Checked) -> k.Value:
         given, limit = self.value(checked.index), self.job.size(checked.limit)
@@ -184,33 +207,36 @@ class Point:
         nothing = k.literal(identity(fold.name, fold.dtype), fold.dtype)
         self.hoist(fold.body, fold.loops)
         *outer, innermost = fold.loops
-        if (width := self._width_of(fold)) > 1:
-            total = k.Variable(nothing.spread(width))
+        is_across = self._width_of(fold) > 1 or (self.row is innermost and self.lanes.width > 1)
+        width = self._width_of(fold) if is_across else fold_width(fold)
+        total = k.Variable(nothing.spread(width))
+        if is_across:
             for point in self._nest(fold.loops):
                 total.value = combine(total.value, point.value(fold.body))
-            return total.value
-        width = fold_width(fold)
-        total = k.Variable(nothing.spread(width))
-        for start in self._without_lanes()._nest(outer):
-            for point in start.over(innermost, width):
-                term, lanes = point.value(fold.body), point.lanes
-                mask = lanes.mask if lanes.width == width else k.first_lanes(1, width)
-                total.value = combine(
-                    total.value, term if mask is None else k.select(mask, term, nothing)
-                )
+        else:
+            for start in self._without_lanes()._nest(outer):
+                for point in start.over(innermost, width):
+                    term, lanes = point.value(fold.body), point.lanes
+                    mask = lanes.mask if lanes.width == width else k.first_lanes(1, width)
+                    term = term if mask is None else k.select(mask, term, nothing)
+                    total.value = combine(total.value, term)
         self.filled.update({e: self.kept[e] for e in E.walk(fold.body) if e in self.kept})
-        return k.reduce_lanes(total.value, combine)
+        return total.value if is_across else k.reduce_lanes(total.value, combine)
 
-    def _nest(self, loops: Iterable[Symbol]) -> Iterator[Point]:
-        match list(loops):
-            case []:
-                yield self
-            case [first, *rest]:
-                for position in k.loop(self.job.size(first.extent)):
-                    yield from self.at({first: position})._nest(rest)
+    def _nest(self, loops: Sequence[Symbol]) -> Iterator[Point]:
+        if not loops:
+            yield self
+            return
+        first, *rest = loops
+        extent = self.job.size(first.extent)
+        is_short = isinstance(extent, int) and extent <= _LONGEST_UNROLLED and len(rest) < 2
+        for position in range(dims.typical(first.extent)) if is_short else k.loop(extent):
+            yield from self.at({first: position})._nest(rest)
 
     def _without_lanes(self) -> Point:
-        return self if self.loop is None else self.at({self.loop: self.lanes.start})
+        point = self.at({})
+        point.loop, point.lanes = None, k.Lanes(0, 1)
+        return point
 
     def _width_of(self, expr: E.Expr) -> int:
         varies = self.loop in expr.symbols or self._is_gathered(expr.symbols)
@@ -227,7 +253,9 @@ class Point:
             return 0
         return strides.lane_stride(size, self.loop, self.lanes.width)
 
-    def _each_lane(self, size: Size) -> k.Integer:
+    def each_lane(self, size: Size) -> k.Integer:
+        if self.loop not in dims.symbols_of(size):
+            return self.size(size)
         stride = self._stride(size)
         if stride is None:
             return self._all_lanes(size)
@@ -251,9 +279,26 @@ def vector_width(loop: Symbol) -> int:
     return min(k.current_target().lanes, 1 << (longest - 1).bit_length())
 
 
+def wide_vector(loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0) -> int:
+    """Several registers at once where that leaves no more tail, and scatters no access.
+
+    Their chains of dependent instructions then overlap. The width divides `within`.
+    """
+    one = vector_width(loop)
+    most = k.current_target().registers // 8
+    sizes = [*offsets, *(load.offset for load in E.loads(value))]
+    plain = [strides.lane_stride(size, loop, one) for size in sizes]
+    if None in plain or any(
+        isinstance(part, E.Choose) and loop in dims.symbols_of(*part.margins)
+        for part in E.walk(value)
+    ):
+        return one
+    for width in (n * one for n in range(most, 1, -1)):
+        if loop.extent % width == 0 and within % width == 0:
+            if plain == [strides.lane_stride(size, loop, width) for size in sizes]:
+                return width
+    return one
+
+
 def fold_width(fold: E.Fold) -> int:
-    """Cheap folds take several registers at once, so as not to wait for each sum."""
-    width, extent = vector_width(fold.loops[-1]), fold.loops[-1].extent
-    if E.cost(fold.body) < 8 and isinstance(extent, int):
-        return next((n * width for n in (4, 2) if extent % (n * width) == 0), width)
-    return width
+    return wide_vector(fold.loops[-1], fold.body)

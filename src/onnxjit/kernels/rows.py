@@ -27,7 +27,7 @@ def worth_keeping(value: E.Expr, loop: Symbol) -> list[E.Expr]:
     def visit(expr: E.Expr, current: set[E.Expr]) -> None:
         if expr in current or loop not in expr.symbols:
             return
-        if expr in earlier and expr not in is_conditional and _own_cost(expr, loop) > 1:
+        if expr in earlier and expr not in is_conditional and _is_dear(expr, loop):
             kept[expr] = None
         else:
             current.add(expr)
@@ -41,23 +41,29 @@ def worth_keeping(value: E.Expr, loop: Symbol) -> list[E.Expr]:
     return list(kept)
 
 
-def kept_bytes(kept: Sequence[E.Expr], loop: Symbol) -> Size:
-    return sum(dims.round_up(loop.extent, 64) * expr.dtype.itemsize for expr in kept)
+def kept_bytes(kept: Sequence[E.Expr], loop: Symbol, across: int = 1) -> Size:
+    """`across` is the width of vectors that lie across the row, if they do."""
+    return sum(
+        (dims.round_up(loop.extent * across, 64) + 64) * expr.dtype.itemsize for expr in kept
+    )
 
 
 def start_row(
-    point: Point, kept: Sequence[E.Expr], loop: Symbol, scratch_offset: Size = 0
+    point: Point, kept: Sequence[E.Expr], loop: Symbol, scratch_offset: Size = 0, across: int = 1
 ) -> Point:
     """`point`, ready to keep these expressions in scratch memory."""
     point = point.at({})
-    point.filled = {}
+    point.row, point.filled = loop, {}
     point.kept = {
-        expr: point.job.scratch(expr.dtype, scratch_offset + kept_bytes(kept[:number], loop))
+        expr: point.job.scratch(
+            expr.dtype, scratch_offset + kept_bytes(kept[:number], loop, across)
+        )
         for number, expr in enumerate(kept)
     }
     return point
 
 
-def _own_cost(expr: E.Expr, loop: Symbol) -> int:
-    """The cost of an element, without what is the same for the whole row."""
-    return E.cost(E.transform(expr, lambda e: e if loop in e.symbols else E.Argument(e.dtype, 0)))
+def _is_dear(expr: E.Expr, loop: Symbol) -> bool:
+    """Whether an element costs more than a load, without what is the same for the whole row."""
+    own = E.transform(expr, lambda e: e if loop in e.symbols else E.Argument(e.dtype, 0))
+    return E.cost(own) > 1 or any(isinstance(part, E.Checked) for part in E.walk(own))

@@ -37,7 +37,10 @@ def main_strides(value: Expr, loops: Iterable[Symbol]) -> dict[Symbol, float]:
 
     def strides(load: Load) -> dict[Symbol, float]:
         result = {}
-        for symbol in sorted(load.symbols, key=lambda symbol: symbol.serial):
+        # A loop that moves a gathered index has that index's stride, unless it has its own.
+        for symbol in sorted(
+            load.symbols, key=lambda symbol: (symbol not in gathered, symbol.serial)
+        ):
             movers = gathered[symbol].symbols if symbol in gathered else {symbol}
             result |= {
                 loop: typical_stride(load.offset, symbol) for loop in loops if loop in movers

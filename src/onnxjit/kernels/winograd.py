@@ -20,7 +20,7 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
 from onnxjit.kernels.minimal_filter import MinimalFilter
-from onnxjit.kernels.point import Point
+from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.products import cut_into_panels
 from onnxjit.kernels.tile import Operands, Tile, Turn
 from onnxjit.tensor import Array
@@ -239,7 +239,8 @@ class Winograd(Kernel):
             self._outputs_inside(job, a, n)
             for a, n in ((self.down, patch.top), (self.across, patch.left))
         )
-        for filters in patch.point.between(self.column, first_column, stop, self.tile.lanes):
+        lanes = wide_vector(self.column, self.store.value, self.store.offset, within=width)
+        for filters in patch.point.between(self.column, first_column, stop, lanes):
             filters.hoist(self.store.value, self._space)
             for row in k.loop(rows):
                 for column in k.loop(columns):

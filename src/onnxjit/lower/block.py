@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxjit import dims
 from onnxjit.fuse.attention import find_attention
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.groups import Group, find_groups
@@ -18,12 +19,13 @@ from onnxjit.tensor.contraction import Contraction, Conv
 from onnxjit.tensor.control import Branch, Compound, HostCall, Loop, Result, TensorType
 from onnxjit.tensor.core import Parameter
 from onnxjit.tensor.measure import Measure
-from onnxjit.tensor.movement import Concat
+from onnxjit.tensor.movement import Concat, Pad
 
 _CHEAP = 3
 """Recomputing this many operations costs less than a trip through memory."""
 _CHEAP_IF_READ_ONCE = 8
 _CHEAP_SCALAR = 64
+_WIDELY_BROADCAST = 64
 
 
 def lower_block(block: Block, weights: Weights, target: Target) -> S.Procedure:
@@ -36,7 +38,7 @@ class _Lowering:
         self.graph = Graph(block)
         self.groups = find_groups(self.graph)
         self.attention = find_attention(self.graph, self.groups)
-        self.storage = Storage(self.graph, weights)
+        self.storage = Storage(self.graph, self.groups, weights)
         self.exchanges: dict[Tensor, S.Exchange] = {}
 
     def procedure(self) -> S.Procedure:
@@ -78,9 +80,16 @@ class _Lowering:
             return False
         if typical_size(root) == 1:
             return E.cost(value) <= _CHEAP_SCALAR
+        readers = self.graph.readers[root]
+        if isinstance(root.op, Pad) and root not in self.graph.demands:  # windows test their edges
+            return (
+                E.cost(value) <= _CHEAP and sum(isinstance(p, E.Choose | E.Let) for p in parts) <= 1
+            )
         if any(isinstance(part, E.Let | E.Choose | E.Checked) for part in parts):
             return False
-        if self.graph.demands.get(root) is Demand.ANY and len(self.graph.readers[root]) == 1:
+        if max(map(typical_size, readers), default=0) >= _WIDELY_BROADCAST * typical_size(root):
+            return E.cost(value) <= (root.rank <= 1)
+        if self.graph.demands.get(root) is Demand.ANY and len(readers) == 1:
             return E.cost(value) <= _CHEAP_IF_READ_ONCE
         full_loads = [load for load in E.loads(value) if load.symbols >= value.symbols]
         return E.cost(value) <= _CHEAP and len(full_loads) <= 1
@@ -111,7 +120,10 @@ class _Lowering:
             storage.steps.append(S.Launch(kernel, operands, (tensor.origin,)))
 
     def _exchange(self, op: Compound, origin: str, sources: list[S.Dense]) -> S.Exchange:
-        results = [S.Dense(S.Buffer(S.Home.GIVEN, 0), shape, dtype) for shape, dtype in op.types]
+        results = [
+            S.Dense(S.Buffer(S.Home.GIVEN, dims.product(shape) * dtype.itemsize), shape, dtype)
+            for shape, dtype in op.types
+        ]
         common = origin, sources, results, op.defines
         weights = self.storage.weights
         if isinstance(op, Branch):

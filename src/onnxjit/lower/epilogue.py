@@ -10,7 +10,7 @@ from onnxjit.fuse.reads import index_backward, index_forward
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.gemm import Epilogue
 from onnxjit.kernels.strides import lane_stride
-from onnxjit.lower.placement import Placement, in_order, new_buffer
+from onnxjit.lower.placement import Placement, axis_order, in_order, new_buffer
 from onnxjit.lower.reader import Reader
 from onnxjit.lower.storage import Storage
 
@@ -36,5 +36,9 @@ def lower_epilogue(
         dense = in_order(buffer, root.shape)
         if lane_stride(dense.offset(index), loops[-1], lanes) == 1:
             placement = dense
+    if (order := axis_order(placement, root.shape)) and storage.graph.demands.get(
+        root
+    ) is not Demand.DENSE:
+        placement = storage.place_in_join(root, order) or placement
     storage.placements[root] = placement
     return Epilogue(*loops[-2:], total, reader.store(placement, index, value))

@@ -33,6 +33,21 @@ class Placement:
         return True
 
 
+def axis_order(placement: Placement, shape: dims.Shape) -> list[int] | None:
+    """The order of axes, outermost first, if the placement is no more than one."""
+    index = dims.counters(shape)
+    offset, loops = placement.offset(index), [entry for entry in index if isinstance(entry, Symbol)]
+    order = _order_by({loop: strides.typical_stride(offset, loop) for loop in loops}, index)
+    return order if in_order(placement.buffer, shape, order).offset(index) == offset else None
+
+
+def _order_by(steps: dict[Symbol, float], index: Index) -> list[int]:
+    ranked = iter(
+        strides.by_falling_stride([entry for entry in index if isinstance(entry, Symbol)], steps)
+    )
+    return [index.index(next(ranked)) if isinstance(e, Symbol) else a for a, e in enumerate(index)]
+
+
 def machine_dtype(dtype: DType) -> DType:
     """Kernels move what they cannot compute with as integers."""
     if dtype == T.OBJECT:
@@ -61,8 +76,7 @@ def natural_order(value: Expr, index: Index, demand: Demand) -> list[int]:
     if demand is Demand.DENSE:
         return list(range(len(index)))
     loops = [entry for entry in index if isinstance(entry, Symbol)]
-    ranked = iter(strides.by_falling_stride(loops, strides.main_strides(value, loops)))
-    order = [index.index(next(ranked)) if isinstance(e, Symbol) else a for a, e in enumerate(index)]
+    order = _order_by(strides.main_strides(value, loops), index)
     if demand is Demand.ROWS:
         order.append(order.pop(order.index(len(index) - 1)))
     return order

@@ -33,6 +33,7 @@ class Reader:
         self._slots: dict[Operand, int] = {}
         self._origins: dict[str, None] = {}
         self._gathered: dict[E.Expr, Symbol] = {}
+        self._gathered_bytes: dict[int, Size] = {}
         self._known: dict[tuple[Tensor, Index], E.Expr] = {}
 
     def slot(self, operand: Operand) -> int:
@@ -42,7 +43,8 @@ class Reader:
         self._origins[tensor.origin] = None
 
     def launch(self, kernel: Kernel) -> Launch:
-        return Launch(kernel, tuple(self._slots), tuple(filter(None, self._origins)))
+        origins = tuple(filter(None, self._origins))
+        return Launch(kernel, tuple(self._slots), origins, gathered_bytes=self._gathered_bytes)
 
     def load(self, tensor: Tensor, placement: Placement, index: Index) -> E.Load:
         return E.Load(
@@ -110,6 +112,9 @@ class Reader:
             self._gathered.setdefault(value, dims.symbol(f"#g{len(self._gathered)}"))
         symbols = [self._gathered[value] for value in values]
         body = self.read(data, source_indices(tensor, index, symbols)[0], loops)
+        for load in E.loads(body):
+            if not load.symbols.isdisjoint(symbols):
+                self._gathered_bytes[load.slot] = tensor.size * load.dtype.itemsize
         for symbol, value in dict(zip(symbols, values, strict=True)).items():
             body = E.Let(body.dtype, symbol, value, body)
         return body

@@ -73,7 +73,18 @@ class Launch:
     origins: tuple[str, ...]
     stand_ins: Mapping[Symbol, Size] = field(default_factory=dict)
     """Symbols in the kernel's offsets, and their values in this step. None is negative."""
+    gathered_bytes: Mapping[int, Size] = field(default_factory=dict)
+    """By slot, how much is read of each table that is gathered from."""
     defines = ()
+
+    @property
+    def nbytes(self) -> Size:
+        """About how much memory the kernel touches."""
+        return sum(
+            dims.minimum(operand.nbytes, self.gathered_bytes.get(slot, operand.nbytes))
+            for slot, operand in enumerate(self.operands)
+            if isinstance(operand, Buffer)
+        )
 
     @property
     def buffers(self) -> Iterable[Buffer]:
@@ -119,4 +130,16 @@ class Repeat(Exchange):
     states: int
 
 
-Step = Launch | Exchange
+@dataclass(eq=False)
+class Streams:
+    """Loops that may run at the same time."""
+
+    loops: tuple[Repeat, ...]
+    defines = ()
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return (buffer for loop in self.loops for buffer in loop.buffers)
+
+
+Step = Launch | Exchange | Streams

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.graph import Demand, Graph, typical_size
-from onnxjit.fuse.groups import MOST_INLINED_PIECES
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.nest import nest
 from onnxjit.lower.placement import Placement, Weights, in_order, natural_order, new_buffer
@@ -23,10 +22,13 @@ _START = dims.symbol("#start")
 class Storage:
     """The steps of one block so far, and where they have left each tensor."""
 
-    def __init__(self, graph: Graph, weights: Weights) -> None:
+    def __init__(self, graph: Graph, roots: Iterable[Tensor], weights: Weights) -> None:
         self.graph, self.weights = graph, weights
         self.placements: dict[Tensor, Placement] = {}
         self.steps: list[Step] = []
+        self._joins = {root for root in roots if isinstance(root.op, Concat) and not root.is_fixed}
+        self._begun: dict[Tensor, tuple[Placement, Sequence[int]]] = {}
+        """The joins that some piece has been written into, and the order of their axes."""
 
     def reader(self) -> Reader:
         return Reader(self.placements, self.graph.weights, self.weights)
@@ -45,24 +47,55 @@ class Storage:
         return Dense(self.stored(tensor, Demand.DENSE).buffer, tensor.shape, tensor.dtype)
 
     def compute(self, tensor: Tensor, demand: Demand) -> Placement:
-        """Write `tensor` into a new buffer."""
-        is_join = isinstance(tensor.op, Concat) and tensor not in self.placements
-        pieces = tensor.sources if is_join else (tensor,)
-        readings = {piece: self.element(piece) for piece in pieces}
-        _, index, value = readings[max(pieces, key=typical_size)]
-        placement = in_order(new_buffer(tensor), tensor.shape, natural_order(value, index, demand))
-        start: dims.Size = 0
-        for piece in pieces:
-            reader, index, value = readings[piece]
-            place, stand_ins = list(index), {_START: start}
-            if isinstance(tensor.op, Concat) and is_join:
-                place[tensor.op.axis] += _START if len(pieces) > MOST_INLINED_PIECES else start
-                start += piece.shape[tensor.op.axis]
-            if 0 not in piece.shape:
-                reader.credit(tensor)
-                kernel = nest(_loops(index), reader.store(placement, tuple(place), value))
-                self.steps.append(replace(reader.launch(kernel), stand_ins=stand_ins))
+        """Write `tensor` into memory, even if it is there already."""
+        if isinstance(tensor.op, Concat) and tensor not in self.placements:
+            return self._join(tensor, demand)
+        reader, index, value = self.element(tensor)
+        order = natural_order(value, index, demand)
+        is_first = tensor not in self.placements and demand is not Demand.DENSE
+        placement = (is_first and self.place_in_join(tensor, order)) or in_order(
+            new_buffer(tensor), tensor.shape, order
+        )
+        self._write(tensor, placement)
         return placement
+
+    def place_in_join(self, piece: Tensor, order: Sequence[int]) -> Placement | None:
+        """If `piece` will be joined to others, its place in that buffer, with its axes in `order`."""
+        for join in (reader for reader in self.graph.readers[piece] if reader in self._joins):
+            if piece in self.graph.results or join.sources.count(piece) > 1:
+                continue
+            if not dims.symbols_of(*join.shape) <= dims.symbols_of(*piece.shape):
+                continue  # the whole may have a size that is not known yet
+            whole, whole_order = self._begun.get(join) or (
+                in_order(new_buffer(join), join.shape, order),
+                order,
+            )
+            if whole_order == order and whole.meets(
+                self.graph.demands.get(join, Demand.ANY), join.shape
+            ):
+                self._begun[join] = whole, order
+                return _piece_of(join, join.sources.index(piece), whole)
+        return None
+
+    def _join(self, join: Tensor, demand: Demand) -> Placement:
+        if join in self._begun:
+            whole = self._begun.pop(join)[0]
+        else:
+            _, index, value = self.element(max(join.sources, key=typical_size))
+            whole = in_order(new_buffer(join), join.shape, natural_order(value, index, demand))
+        self._joins.discard(join)
+        for number, piece in enumerate(join.sources):
+            if piece not in self.placements or self.placements[piece].buffer is not whole.buffer:
+                self._write(piece, _piece_of(join, number, whole), join)
+        return whole
+
+    def _write(self, tensor: Tensor, placement: Placement, origin: Tensor | None = None) -> None:
+        if 0 not in tensor.shape:
+            reader, index, value = self.element(tensor)
+            reader.credit(tensor if origin is None else origin)
+            self.steps.append(
+                reader.launch(nest(_loops(index), reader.store(placement, index, value)))
+            )
 
     def element(self, tensor: Tensor) -> tuple[Reader, Index, E.Expr]:
         """The tensor's element at `dims.counters`."""
@@ -84,6 +117,15 @@ class Storage:
             return base.offset(index)
 
         return Placement(base.buffer, offset)
+
+
+def _piece_of(join: Tensor, number: int, whole: Placement) -> Placement:
+    assert isinstance(join.op, Concat)
+    axis = join.op.axis
+    start = sum(piece.shape[axis] for piece in join.sources[:number])
+    return Placement(
+        whole.buffer, lambda at: whole.offset((*at[:axis], at[axis] + start, *at[axis + 1 :]))
+    )
 
 
 def _loops(index: Index) -> tuple[Symbol, ...]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import dtype_of, require_attribute, require_rank
 from onnxjit.ops.convolution import conv
 from onnxjit.ops.registry import operator
@@ -69,7 +70,7 @@ def along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     )
 
 
-@operator("QuantizeLinear", since=10)
+@operator("QuantizeLinear", since=10, roles=roles.quantizing)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -89,7 +90,7 @@ def quantize_linear(
     return T.reshape(quantize(*aligned, saturate=bool(saturate)), x.shape)
 
 
-@operator("DequantizeLinear", since=10)
+@operator("DequantizeLinear", since=10, roles=roles.quantizing)
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -106,8 +107,12 @@ def dequantize_linear(
 
 @operator("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    most = T.maximum(T.reduce("max", x, range(x.rank), keepdims=False), 0)
-    least = T.minimum(T.reduce("min", x, range(x.rank), keepdims=False), 0)
+    # Both ends of the range in one pass: the greatest of each row, and of its negation.
+    rows = T.reshape(x, (*x.shape[:-1], 1, *(x.shape[-1:] or (1,))))
+    signed = rows * T.constant([[1], [-1]], x.dtype)
+    others = [axis for axis in range(rows.rank) if axis != rows.rank - 2]
+    ends = T.maximum(T.reduce("fmax", signed, others, keepdims=False), 0)
+    most, least = T.take(ends, T.constant(0), 0), -T.take(ends, T.constant(1), 0)
     scale = T.where(T.equal(most, least), 1, (most - least) / 255)
     zero_point = T.cast(T.rint(T.clip(-least / scale, 0, 255)), T.U8)
     return quantize(x, scale, zero_point), scale, zero_point

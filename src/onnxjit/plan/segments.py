@@ -9,6 +9,7 @@ from onnxjit import dims
 from onnxjit.dims import Symbol
 from onnxjit.lower.steps import Buffer, Home, Procedure, Step
 from onnxjit.plan.arena import Allocation, pack
+from onnxjit.plan.streams import overlap_loops
 from onnxjit.tensor.scope import Check
 
 
@@ -26,7 +27,7 @@ def plan(
     procedure: Procedure, known: frozenset[Symbol], provided: Collection[Buffer] = ()
 ) -> list[Segment]:
     """`provided` are results for which the caller has memory."""
-    steps = procedure.steps
+    steps = overlap_loops(procedure.steps)
     lifetimes: dict[Buffer, tuple[int, int]] = {}
     uses = [*(step.buffers for step in steps), [result.buffer for result in procedure.results]]
     for number, buffers in enumerate(uses):

@@ -20,7 +20,7 @@ from onnxjit.runtime.program import Port, Program
 from onnxjit.runtime.threads import ThreadPool
 
 _METH_O = 0x0008
-_PYARRAY_NEW_FROM_DESCR = 94
+_PYARRAY_NEW_FROM_DESCR, _PYARRAY_EQUIV_TYPES = 94, 182
 _HANDLE = np.dtype(np.int64)
 
 
@@ -74,6 +74,7 @@ def bind(
     names = [sys.intern(name) for name in program.inputs]
     ports = [*program.inputs.values(), *program.outputs]
     dtypes = [native_dtype(port) for port in ports]
+    numpy_api = _capsule_pointer(_multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     table = np.zeros(Binding.SLOTS + Slot.SIZE * len(ports), np.int64).view(_Table)
     table[: Binding.SLOTS] = [
         frame.ctypes.data,
@@ -83,7 +84,8 @@ def bind(
         len(program.outputs),
         id(dict),
         id(np.ndarray),
-        _capsule_pointer(_multiarray_umath._ARRAY_API, None)[_PYARRAY_NEW_FROM_DESCR],  # type: ignore[attr-defined]
+        numpy_api[_PYARRAY_NEW_FROM_DESCR],
+        numpy_api[_PYARRAY_EQUIV_TYPES],
         id(None),
     ]
     slots = table[Binding.SLOTS :].reshape(-1, Slot.SIZE)

@@ -15,6 +15,7 @@ from onnxjit.runtime.frame import Frame, Status
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.host_steps import HostSteps
 from onnxjit.runtime.image import LoadedImage
+from onnxjit.runtime.profile import Profile
 from onnxjit.runtime.program import Program
 
 Feed = Mapping[str, NDArray[Any]]
@@ -45,14 +46,11 @@ class Executor:
         self.try_run: Callable[[Any], Any] = _decline if needs_python else self._idle[0].call
         """Returns a list of outputs if the feed is just as `run` wants it and all goes well."""
 
-    def run(self, feed: Feed, *, profile: NDArray[np.int64] | None = None) -> list[NDArray[Any]]:
-        """`feed` holds contiguous, aligned arrays of the inputs' dtypes and ranks.
-
-        The nanoseconds that each of `program.kernel_steps` takes are added to `profile`.
-        """
+    def run(self, feed: Feed, *, profile: Profile | None = None) -> list[NDArray[Any]]:
+        """`feed` holds contiguous, aligned arrays of the inputs' dtypes and ranks."""
         state = self._take_context()
         handles = state.host.handles = Handles(parent=self._constants)
-        state.frame[Frame.PROFILE] = 0 if profile is None else profile.ctypes.data
+        state.frame[Frame.PROFILE] = 0 if profile is None else profile.tallies.ctypes.data
         try:
             outputs = state.call(self._native_feed(feed, handles))
             if outputs is False:  # `try_run` is using this context
@@ -78,11 +76,8 @@ class Executor:
         return _Context(frame, call, HostSteps(self.program.host_steps, frame))
 
     def _native_feed(self, feed: Feed, handles: Handles) -> Feed:
-        # The view gives an array the very dtype object that native code looks for.
         return {
-            name: handles.encode(feed[name])
-            if port.dtype == object
-            else feed[name].view(port.dtype)
+            name: handles.encode(feed[name]) if port.dtype == object else feed[name]
             for name, port in self.program.inputs.items()
         }
 

@@ -26,7 +26,7 @@ class Frame(IntEnum):
     HOST = 23
     """The function that runs host steps."""
     PROFILE = 24
-    """The address of each step's total of nanoseconds, or 0."""
+    """The address of a `Tally` for each step, or 0."""
     CANCEL = 25
     """The address of a word that stops the run when it is not 0."""
     ENTROPY = 32
@@ -38,6 +38,19 @@ class Status(IntEnum):
     OUT_OF_MEMORY = -1
     CANCELLED = -2
     HOST_FAILED = -3
+
+
+class Tally(IntEnum):
+    """A step's part of a profile. All but the start are totals over its calls."""
+
+    CALLS = 0
+    FIRST_START = 1
+    NANOSECONDS = 2
+    TASKS = 3
+    OPERATIONS = 4
+    """This and the bytes stay 0 unless the program was compiled to count its work."""
+    BYTES = 5
+    SIZE = 6
 
 
 class Pool(IntEnum):
@@ -75,8 +88,9 @@ class Binding(IntEnum):
     DICT_TYPE = 5
     ARRAY_TYPE = 6
     NEW_ARRAY = 7
-    NONE = 8
-    SLOTS = 9
+    EQUAL_DTYPES = 8
+    NONE = 9
+    SLOTS = 10
 
 
 class Slot(IntEnum):

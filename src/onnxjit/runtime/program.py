@@ -49,6 +49,11 @@ class KernelStep:
     kernel: str
     origins: tuple[str, ...]
 
+    @property
+    def kind(self) -> str:
+        """The kernel's class: its name without the hash of its code."""
+        return self.kernel.rpartition("_")[0]
+
 
 @dataclass(frozen=True)
 class Program:

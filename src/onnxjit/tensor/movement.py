@@ -11,7 +11,7 @@ from onnxjit import dims, errors
 from onnxjit.dims import Index, Shape, Size, Symbol
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, constant, node
 from onnxjit.tensor.dtypes import I64, OBJECT, Array, DType
-from onnxjit.tensor.scope import assume, require, require_equal
+from onnxjit.tensor.scope import assume, current_scope, require, require_equal
 
 
 class Movement(Primitive):
@@ -269,6 +269,11 @@ def reshape_index(index: Index, shape: Shape, new_shape: Shape) -> Index:
 
 def _meet(left: Size, right: Size, shapes: Sequence[Shape]) -> Size:
     """The broadcast of two different sizes, neither known to be 1."""
+    # A size absorbs those that it was broadcast from, or each residual layer would nest it deeper.
+    origins = current_scope().broadcasts
+    lefts, rights = (origins.get(size, frozenset([size])) for size in (left, right))
+    if lefts >= rights or lefts <= rights:
+        return left if lefts >= rights else right
     simpler = min(left, right, key=_complexity)
     if assume(dims.equal(left, right)):
         return simpler
@@ -277,7 +282,10 @@ def _meet(left: Size, right: Size, shapes: Sequence[Shape]) -> Size:
     for size in (left, right):
         if dims.equal(size, 1) == 0:
             return size
-    return dims.maximum(left, right) * dims.minimum(dims.minimum(left, right), 1)
+    result = dims.maximum(left, right) * dims.minimum(dims.minimum(left, right), 1)
+    if result not in (left, right):
+        origins.setdefault(result, lefts | rights)
+    return result
 
 
 def _complexity(size: Size) -> int:

@@ -50,6 +50,8 @@ class Scope:
     checks: dict[Size, Check] = field(default_factory=dict)
     definers: list[Tensor] = field(default_factory=list)
     interned: dict[Hashable, Tensor] = field(default_factory=dict)
+    broadcasts: dict[Size, frozenset[Size]] = field(default_factory=dict)
+    """For a size that is the broadcast of others, those others."""
 
     def block(self, parameters: Sequence[Tensor], results: Sequence[Tensor]) -> Block:
         checks = tuple(self.checks.values())
@@ -63,7 +65,7 @@ current_scope = _current.get
 @contextmanager
 def tracing(*, speculate: bool = False) -> Iterator[Scope]:
     """Trace a whole model. With `speculate`, `assume` may put guards on it."""
-    with _entered(Scope(speculate, itertools.count())) as scope:
+    with entered(Scope(speculate, itertools.count())) as scope:
         yield scope
 
 
@@ -71,12 +73,12 @@ def tracing(*, speculate: bool = False) -> Iterator[Scope]:
 def nested_scope() -> Iterator[Scope]:
     """Trace a branch or a loop body. It may use outer tensors only if they are `is_fixed`."""
     outer = current_scope()
-    with _entered(Scope(outer.speculates, outer.serials, outer.origin)) as scope:
+    with entered(Scope(outer.speculates, outer.serials, outer.origin)) as scope:
         yield scope
 
 
 @contextmanager
-def _entered(scope: Scope) -> Iterator[Scope]:
+def entered(scope: Scope) -> Iterator[Scope]:
     token = _current.set(scope)
     try:
         yield scope

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from onnxjit.jit import Target
-from onnxjit.lower.rules import algebra, convolutions, narrow
+from onnxjit.lower.rules import algebra, convolutions, division, narrow, reductions
 from onnxjit.options import Precision
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.traversal import Rule, rewrite
@@ -15,6 +15,9 @@ from onnxjit.tensor.traversal import Rule, rewrite
 def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     first: list[Rule] = [
         algebra.one_hot_as_gather,
+        algebra.compute_on_the_table,
+        partial(division.divide_by_multiplying, division.only_approximated(block)),
+        reductions.reduce_rows_first,
         convolutions.repeat_depthwise_channels,
     ]
     second: list[Rule] = [partial(narrow.in_integers, target), algebra.few_columns_as_sums]

@@ -10,11 +10,14 @@ from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Conv, MatMul
-from onnxjit.tensor.pointwise import is_call
+from onnxjit.tensor.core import node
+from onnxjit.tensor.indexing import Gather
+from onnxjit.tensor.pointwise import Pointwise, is_call
 from onnxjit.tensor.traversal import evaluate_fixed
 
 _FEW_COLUMNS = 2
 _LONG_ROW = 32
+_SMALL_TABLE = 1 << 15
 
 
 def one_hot_as_gather(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
@@ -43,6 +46,33 @@ def one_hot_as_gather(product: Tensor, sources: Sequence[Tensor]) -> Tensor | No
     row = T.clip(T.cast(labels, T.I64), 0, count - 1)
     row = T.where(T.equal(T.cast(row, labels.dtype), labels), row, count)
     return T.take(T.constant(np.vstack([rows, np.zeros_like(rows[:1])])), row, 0)
+
+
+def compute_on_the_table(result: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """Pointwise work on rows picked from a small table is done once, on the table itself."""
+    picked = [source for source in sources if not source.is_fixed]
+    if not isinstance(result.op, Pointwise) or not picked or not T.is_float(result.dtype):
+        return None
+    gather = Gather((None, result.rank - 1))
+    if any(x.op != gather or x.shape != result.shape or not x.sources[0].is_fixed for x in picked):
+        return None
+    table, rows = picked[0].sources
+    if any(x.sources[1] is not rows or x.sources[0].shape != table.shape for x in picked):
+        return None
+    is_per_column = all(x.size in (1, x.shape[-1:] and x.shape[-1]) for x in sources if x.is_fixed)
+    if (
+        not is_per_column
+        or dims.typical(table.size) > _SMALL_TABLE
+        or table.shape[1] != result.shape[-1]
+    ):
+        return None
+    operands = [T.reshape(x, [x.size]) if x.is_fixed else x.sources[0] for x in sources]
+    return node(
+        gather,
+        [node(result.op, operands, table.shape, result.dtype), rows],
+        result.shape,
+        result.dtype,
+    )
 
 
 def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:

@@ -1,0 +1,39 @@
+"""Dividing by a constant as a multiplication, where the last bit cannot matter."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from onnxjit import tensor as T
+from onnxjit.tensor import Block, Tensor
+from onnxjit.tensor.movement import View
+from onnxjit.tensor.pointwise import Pointwise, is_call
+from onnxjit.tensor.reduction import Reduce
+from onnxjit.tensor.traversal import walk_block
+
+_APPROXIMATE = frozenset({"exp", "erf", "tanh", "sigmoid"})
+_CONTINUOUS = frozenset({"add", "sub", "mul", "where"})
+
+
+def only_approximated(block: Block) -> set[Tensor]:
+    """The tensors that reach a result only through a function that is itself approximate."""
+    exact, others = set(block.results), set()
+    for tensor in reversed(walk_block(block)):
+        name = tensor.op.name if isinstance(tensor.op, Pointwise | Reduce) else None
+        passes_on = name in _CONTINUOUS or name == "fmax" or isinstance(tensor.op, View)
+        if tensor not in exact:
+            others.add(tensor)
+        if name not in _APPROXIMATE and (tensor in exact or not passes_on):
+            exact.update(tensor.sources)
+    return others
+
+
+def divide_by_multiplying(
+    tolerant: Container[Tensor], quotient: Tensor, sources: Sequence[Tensor]
+) -> Tensor | None:
+    if not is_call(quotient, "div") or quotient.dtype != T.F32 or quotient not in tolerant:
+        return None
+    divisor = T.uniform_value(sources[1])
+    if divisor is None or not 1e-30 < abs(divisor) < 1e30:
+        return None
+    return T.expand(sources[0] * (1 / divisor), quotient.shape)
