@@ -35,16 +35,21 @@ def _open_onnxruntime(onnxruntime: ModuleType, model: Path, threads: int) -> Run
     return lambda feed: session.run(None, feed)
 
 
-def _open_openvino(openvino: ModuleType, model: Path, threads: int) -> Runner:
+def _open_openvino(
+    openvino: ModuleType, model: Path, threads: int, precision: str = "f32"
+) -> Runner:
     config = {
         "INFERENCE_NUM_THREADS": threads,
         "PERFORMANCE_HINT": "LATENCY",
-        # Left alone it computes in bfloat16, and quantizes what meets compressed weights.
-        "INFERENCE_PRECISION_HINT": "f32",
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "INFERENCE_PRECISION_HINT": precision,  # left alone, it computes in bfloat16
     }
+    if precision == "f32":
+        config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0  # or it quantizes what meets 4-bit weights
     request = openvino.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda feed: request.infer(feed, share_inputs=True).to_tuple()
 
 
-PEERS = {"onnxruntime": _open_onnxruntime, "openvino": _open_openvino}
+PEERS: dict[str, Callable[..., Runner]] = {
+    "onnxruntime": _open_onnxruntime,
+    "openvino": _open_openvino,
+}
