@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
@@ -15,8 +16,9 @@ from onnxjit.lower.steps import Dense, Step
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.movement import Concat, View
 
-_START = dims.symbol("#start")
-"""Where one of many pieces goes. Left out of the code, it lets them share a kernel."""
+_MANY_PIECES = 16
+_START, _LENGTH = dims.symbol("#start"), dims.symbol("#length")
+"""Where one of many pieces goes. With this left out of the code, they can share a kernel."""
 
 
 class Storage:
@@ -62,6 +64,8 @@ class Storage:
     def place_in_join(self, piece: Tensor, order: Sequence[int]) -> Placement | None:
         """If `piece` will be joined to others, its place in that buffer, with its axes in `order`."""
         for join in (reader for reader in self.graph.readers[piece] if reader in self._joins):
+            if len(join.sources) > _MANY_PIECES:
+                continue
             if piece in self.graph.results or join.sources.count(piece) > 1:
                 continue
             if not dims.symbols_of(*join.shape) <= dims.symbols_of(*piece.shape):
@@ -82,20 +86,41 @@ class Storage:
             whole = self._begun.pop(join)[0]
         else:
             _, index, value = self.element(max(join.sources, key=typical_size))
-            whole = in_order(new_buffer(join), join.shape, natural_order(value, index, demand))
+            order = natural_order(value, index, demand)
+            if len(join.sources) > _MANY_PIECES:
+                return self._join_many(join, order)
+            whole = in_order(new_buffer(join), join.shape, order)
         self._joins.discard(join)
         for number, piece in enumerate(join.sources):
             if piece not in self.placements or self.placements[piece].buffer is not whole.buffer:
                 self._write(piece, _piece_of(join, number, whole), join)
         return whole
 
-    def _write(self, tensor: Tensor, placement: Placement, origin: Tensor | None = None) -> None:
+    def _join_many(self, join: Tensor, order: Sequence[int]) -> Placement:
+        assert isinstance(join.op, Concat)
+        axis, buffer = join.op.axis, new_buffer(join)
+        whole = in_order(buffer, (*join.shape[:axis], _LENGTH, *join.shape[axis + 1 :]), order)
+        part = Placement(
+            buffer, lambda i: whole.offset((*i[:axis], _START + i[axis], *i[axis + 1 :]))
+        )
+        start: dims.Size = 0
+        for piece in join.sources:
+            self._write(piece, part, join, {_START: start, _LENGTH: join.shape[axis]})
+            start += piece.shape[axis]
+        return in_order(buffer, join.shape, order)
+
+    def _write(
+        self,
+        tensor: Tensor,
+        placement: Placement,
+        origin: Tensor | None = None,
+        stand_ins: Mapping[Symbol, dims.Size] | None = None,
+    ) -> None:
         if 0 not in tensor.shape:
             reader, index, value = self.element(tensor)
             reader.credit(tensor if origin is None else origin)
-            self.steps.append(
-                reader.launch(nest(_loops(index), reader.store(placement, index, value)))
-            )
+            launch = reader.launch(nest(_loops(index), reader.store(placement, index, value)))
+            self.steps.append(replace(launch, stand_ins=stand_ins or {}))
 
     def element(self, tensor: Tensor) -> tuple[Reader, Index, E.Expr]:
         """The tensor's element at `dims.counters`."""
