@@ -55,6 +55,7 @@ def page() -> str:
         key
         for key, versions in registry.DEFINITIONS.items()
         if any(version.function.__module__.startswith("onnxjit.") for version in versions)
+        and key[0] != registry.CHANNELS_LAST
     }
     operators = sorted(standard | built_in)
     lines = [INTRODUCTION]

@@ -24,6 +24,7 @@ from onnxjit.errors import (
     RuntimeException,
 )
 from onnxjit.errors import NotImplemented as NotImplemented
+from onnxjit.optimize import optimize
 from onnxjit.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -43,7 +44,7 @@ __all__ = [
     "InvalidProtobuf", "ModelLoaded", "ModelMetadata", "NoModel", "NoSuchFile", "NodeArg",
     "RunOptions", "RuntimeException", "SessionOptions", "custom_operator",
     "disable_telemetry_events", "get_available_providers", "get_device", "host_operator",
-    "set_default_logger_severity",
+    "optimize", "set_default_logger_severity",
 ]  # fmt: skip
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal, cast, get_args
 
 from onnxjit import errors
+
+DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
+"""The key of a configuration entry that lists names, with commas between them."""
 
 Precision = Literal["f32", "bf16"]
 
@@ -39,10 +43,16 @@ class SessionOptions:
     """Called with the number of kernels that are compiled, and the number there are."""
     config_entries: dict[str, str] = field(default_factory=dict)
     dimension_overrides: dict[str, int] = field(default_factory=dict)
+    enable_profiling: bool = False
+    """Whether to time every kernel of every run, until the session's `end_profiling`."""
+    profile_file_prefix: str = "onnxruntime_profile_"
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    """Which graph rewrites come before the compiler, which always fuses and folds."""
+    optimized_model_filepath: str | os.PathLike[str] = ""
+    """Where to write the optimized model, as standard ONNX."""
 
     # These steer parts of ONNX Runtime that a compiled program does not have.
     inter_op_num_threads: int = 0
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from typing import Any, TypeAlias
 from onnxjit.options import SessionOptions
 from onnxjit.runtime import feeds
 from onnxjit.runtime.executor import Executor, GuardFailed
+from onnxjit.runtime.profile import Profile, Recorder
 from onnxjit.runtime.variant import Feed, NeedsFeed, Variant
 
 FastPath: TypeAlias = Callable[[Any], Any]
@@ -42,22 +44,32 @@ class Compiled:
     forms: tuple[feeds.OutputForm, ...]
     is_fallback: bool
     """Whether it serves only the feeds on which a speculating program's guard failed."""
+    recorder: Recorder
 
     def run(self, feed: Feed) -> list[Any]:
-        results = self.executor.run(feeds.arguments(feed, self.variant))
+        profile = Profile(self.executor.program) if self.recorder.is_on else None
+        start = time.monotonic_ns()
+        results = self.executor.run(feeds.arguments(feed, self.variant), profile=profile)
+        if profile:
+            self.recorder.add_run(profile, start)
         return feeds.gather_outputs(results, self.forms)
 
     @property
     def fast_path(self) -> FastPath:
         is_plain = not self.variant.values and all(form == "tensor" for form in self.forms)
-        return self.executor.try_run if is_plain else _decline
+        return self.executor.try_run if is_plain and not self.recorder.is_on else _decline
 
 
 class Programs:
     def __init__(self, source: Path | bytes, options: SessionOptions) -> None:
         from onnxjit.graph.load import load
+        from onnxjit.optimize.session import optimize_for_session
 
+        self.recorder = Recorder(is_on=options.enable_profiling)
+        start = time.monotonic_ns()
         model = load(source)
+        name = "model_loading_array" if isinstance(source, bytes) else "model_loading_uri"
+        self.recorder.add_span(name, start)
         self.signature = model.signature.with_sizes(options.dimension_overrides)
         self.fast_path: FastPath = _decline
         """That of the program which ran last."""
@@ -65,6 +77,7 @@ class Programs:
         """The most recently used first. Replaced as a whole, so that reading needs no lock."""
         self._model = replace(model, signature=self.signature)
         self._options = options
+        optimize_for_session(self._model, source, options)
         with suppress(NeedsFeed), _compiling:
             self.fast_path = self._compile(None, is_fallback=False).fast_path
 
@@ -100,16 +113,19 @@ class Programs:
         from onnxjit.compiler import compile_block
         from onnxjit.graph.specialize import inferred_outputs, specialized
 
+        start = time.monotonic_ns()
         with specialized(self._model, feed, speculate=not is_fallback) as traced:
             program = compile_block(
                 traced.block,
                 precision=self._options.precision,
                 progress=self._options.on_compile_progress,
+                counts_work=self.recorder.is_on,
             )
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
         executor = Executor(program, self._options.intra_op_num_threads)
-        compiled = Compiled(traced.variant, executor, traced.forms, is_fallback)
+        compiled = Compiled(traced.variant, executor, traced.forms, is_fallback, self.recorder)
+        self.recorder.add_span("session_initialization", start)
         self._put_first(compiled)
         return compiled
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnxjit import errors
 from onnxjit.environment import CPU_PROVIDER, get_available_providers
-from onnxjit.options import RunOptions, SessionOptions
+from onnxjit.options import DISABLED_OPTIMIZERS, RunOptions, SessionOptions
 from onnxjit.programs import Programs
 from onnxjit.runtime.feeds import check_feed
 from onnxjit.runtime.signature import ModelMetadata, NodeArg
@@ -30,12 +30,16 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Providers | None = None,
         provider_options: ProviderOptions | None = None,
+        *,
+        disabled_optimizers: Iterable[str] | None = None,
         **ignored: Any,
     ) -> None:
         self._source = _source(path_or_bytes)
         # Libraries written for ONNX Runtime read this private attribute.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._options = _snapshot(sess_options or SessionOptions())
+        if disabled_optimizers:
+            self._options.config_entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
         _check_providers(providers, provider_options)
         self._programs = Programs(self._source, self._options)
         self._try_run = self._programs.fast_path
@@ -66,6 +70,10 @@ class InferenceSession:
             raise self._unknown_output(output_names) from None
         return named
 
+    def end_profiling(self) -> str:
+        """Write the profile as a Chrome trace, and return its path: "" if there is none."""
+        return self._programs.recorder.finish(self._options.profile_file_prefix)
+
     def get_inputs(self) -> list[NodeArg]:
         return list(self._programs.signature.inputs)
 
@@ -94,7 +102,8 @@ class InferenceSession:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy loads the model anew."""
-        return type(self), (self._source, replace(self._options, on_compile_progress=None))
+        options = replace(self._options, on_compile_progress=None, optimized_model_filepath="")
+        return type(self), (self._source, options)
 
     def _unknown_output(self, names: Sequence[str]) -> Exception:
         if isinstance(names, str):

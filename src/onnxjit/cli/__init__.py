@@ -8,6 +8,7 @@ import typer
 
 from onnxjit import errors
 from onnxjit.cli.bench import bench
+from onnxjit.cli.optimize import optimize
 from onnxjit.cli.run import run
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(bench)
+app.command()(optimize)
 
 
 def main() -> None:

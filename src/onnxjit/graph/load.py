@@ -25,8 +25,15 @@ class Model:
 
 
 def load(source: str | os.PathLike[str] | bytes) -> Model:
-    path = None if isinstance(source, bytes) else Path(source)
-    proto = _parse(source, "the model") if isinstance(source, bytes) else _read(Path(source))
+    return from_proto(read_proto(source), None if isinstance(source, bytes) else Path(source))
+
+
+def read_proto(source: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
+    return _parse(source, "the model") if isinstance(source, bytes) else _read(Path(source))
+
+
+def from_proto(proto: onnx.ModelProto, path: Path | None) -> Model:
+    """This changes `proto`. External data is looked for beside `path`."""
     reader = WeightReader(path)
     graphs = [proto.graph, *_nested_graphs(proto.graph.node, reader)]
     for function in proto.functions:

@@ -18,10 +18,19 @@ class Schedule(NamedTuple):
 
 def describe(node: ir.Node) -> str:
     """How messages name a node."""
-    name = node.name
-    if not name or str(name).startswith(f"node_{node.op_type}_"):  # made up by `onnx_ir`
-        name = next((output.name for output in node.outputs if output.name), name)
-    return f"{node.op_type} node {name!r}"
+    return f"{node.op_type} node {display_name(node)!r}"
+
+
+def display_name(node: ir.Node) -> str | None:
+    """Its own name, unless `onnx_ir` made that up."""
+    if node.name and not str(node.name).startswith(f"node_{node.op_type}_"):
+        return node.name
+    return next((output.name for output in node.outputs if output.name), node.name)
+
+
+def subgraphs_of(node: ir.Node) -> list[ir.Graph]:
+    attributes = node.attributes.data.values()
+    return [a.value for a in attributes if a.type == ir.AttributeType.GRAPH and not a.is_ref()]
 
 
 class Scheduler:
@@ -38,9 +47,8 @@ class Scheduler:
     def reads(self, node: ir.Node) -> Iterator[ir.Value]:
         """Its inputs, and the outer values that its subgraphs use."""
         yield from (value for value in node.inputs if value is not None)
-        for attribute in node.attributes.values():
-            if isinstance(attribute.value, ir.Graph):
-                yield from self(attribute.value).captured
+        for subgraph in subgraphs_of(node):
+            yield from self(subgraph).captured
 
     def _schedule(self, graph: ir.Graph) -> Schedule:
         ready = {*graph.inputs, *graph.initializers.values()}

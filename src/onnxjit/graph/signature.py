@@ -8,7 +8,7 @@ from onnxjit import errors
 from onnxjit.runtime.signature import DeclaredShape, ModelMetadata, NodeArg, Signature
 from onnxjit.tensor import DType
 
-_FIRST_IR_WITH_DEFAULTS = 4
+FIRST_IR_WITH_DEFAULTS = 4
 """Before this version every initializer had to be listed as an input too."""
 
 
@@ -23,7 +23,7 @@ def read_signature(model: onnx.ModelProto) -> Signature:
     return Signature(
         inputs=tuple(arg for arg in inputs if arg.name not in initialized),
         outputs=tuple(map(_describe, graph.output)),
-        overridable=tuple(overridable if model.ir_version >= _FIRST_IR_WITH_DEFAULTS else ()),
+        overridable=tuple(overridable if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ()),
         metadata=ModelMetadata(
             producer_name=model.producer_name,
             graph_name=graph.name,

@@ -14,6 +14,7 @@ from onnxjit.dims import Shape, Size
 from onnxjit.graph.load import Model
 from onnxjit.graph.signature import spell_tensor
 from onnxjit.graph.trace import Tracer
+from onnxjit.graph.validate import require_support
 from onnxjit.ops.values import Boxed, Content, TensorList, Value, tensors_in
 from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.signature import NodeArg
@@ -39,11 +40,12 @@ class Traced:
 @contextmanager
 def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator[Traced]:
     """Trace with as little of `feed` pinned as possible, and stay in the scope of that trace."""
+    require_support(model.ir)
     tracer = Tracer(model.ir)
     variant = first_variant(model.signature, feed, speculate=speculate)
     while True:
         with T.tracing(speculate=variant.speculate):
-            inputs = _inputs(model, variant)
+            inputs = traced_inputs(model, variant)
             try:
                 traced = _trace(model, tracer, variant, inputs)
             except T.NotStatic as obstacle:
@@ -95,7 +97,7 @@ def _form(value: Value) -> OutputForm:
     return "absent" if value is None else "tensor"
 
 
-def _inputs(model: Model, variant: Variant) -> dict[str, Value]:
+def traced_inputs(model: Model, variant: Variant) -> dict[str, Value]:
     inputs: dict[str, Value] = dict.fromkeys(arg.name for arg in model.signature.inputs)
     named: dict[str, Size] = {}
     for name, arg in model.signature.feedable.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -53,9 +54,10 @@ class Tracer:
     """Traces one model, any number of times."""
 
     def __init__(self, model: ir.Model) -> None:
-        validate.require_support(model)
         self._model = model
         self._schedule = Scheduler()
+        self.subgraph_calls: defaultdict[ir.Graph, list[Sequence[Value]]] = defaultdict(list)
+        """The inputs on which each subgraph has been traced."""
 
     def trace(self, inputs: Mapping[ir.Value, Value]) -> dict[ir.Value, Value]:
         """Every value of the main graph, traced in the current scope."""
@@ -64,6 +66,12 @@ class Tracer:
         self._graph(self._model.graph, values, _Frame(opsets))
         return values
 
+    def trace_node(
+        self, node: ir.Node, values: dict[ir.Value, Value], opsets: Mapping[str, int]
+    ) -> None:
+        """Add the results of one node to `values`."""
+        self._guarded(node, values, _Frame(opsets))
+
     def _graph(self, graph: ir.Graph, values: dict[ir.Value, Value], frame: _Frame) -> list[Value]:
         scope = current_scope()
         outer_origin = scope.origin
@@ -71,18 +79,21 @@ class Tracer:
             if value not in values and value.const_value is not None:
                 values[value] = T.constant(to_array(value.const_value))
         for node in self._schedule(graph).nodes:
-            scope.origin = frame.origin(node)
-            try:
-                self._node(node, values, frame)
-            except (errors.Error, T.NotStatic):
-                raise
-            except Exception as failure:
-                problem = f"its inputs or attributes are invalid ({failure!r})"
-                raise errors.InvalidGraph(f"{frame.origin(node)}: {problem}") from failure
+            self._guarded(node, values, frame)
         scope.origin = outer_origin or "the model"
         outputs = [_look_up(output, values) for output in graph.outputs]
         scope.origin = outer_origin
         return outputs
+
+    def _guarded(self, node: ir.Node, values: dict[ir.Value, Value], frame: _Frame) -> None:
+        current_scope().origin = frame.origin(node)
+        try:
+            self._node(node, values, frame)
+        except (errors.Error, T.NotStatic):
+            raise
+        except Exception as failure:
+            problem = f"its inputs or attributes are invalid ({failure!r})"
+            raise errors.InvalidGraph(f"{frame.origin(node)}: {problem}") from failure
 
     def _node(self, node: ir.Node, values: dict[ir.Value, Value], frame: _Frame) -> None:
         given = list(node.inputs)
@@ -99,8 +110,7 @@ class Tracer:
             if schema is None:
                 validate.inferred_contract(definition).check(node, inputs, attributes)
             keywords = {k: self._attribute(a, values, frame) for k, a in attributes.items()}
-            context = zip(validate.CONTEXT_KEYWORDS, (len(node.outputs), opset), strict=True)
-            keywords.update(item for item in context if item[0] in definition.signature.parameters)
+            keywords.update(definition.context(output_count=len(node.outputs), opset=opset))
             returned = definition.function(*inputs, **keywords)
             results = returned if isinstance(returned, list | tuple) else [returned]
         elif function := self._model.functions.get(node.op_identifier()):
@@ -159,6 +169,7 @@ class Tracer:
         def trace(inputs: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
             if len(inputs) != len(formal):
                 refuse(f"its subgraph must take {len(inputs)} inputs, but takes {len(formal)}")
+            self.subgraph_calls[graph].append(inputs)
             known = dict(zip((*formal, *outer), (*inputs, *captured), strict=True))
             return self._graph(graph, known, frame)
 

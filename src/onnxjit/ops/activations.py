@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import in_float32, require_one_of, require_shape, scalar
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
@@ -12,28 +13,28 @@ from onnxjit.tensor import Tensor
 _LARGEST_F32 = T.limits(T.F32)[1]
 
 
-@operator("Relu")
+@operator("Relu", roles=roles.elementwise)
 def relu(x: Tensor) -> Tensor:
     return T.maximum(x, 0)
 
 
-@operator("LeakyRelu")
+@operator("LeakyRelu", roles=roles.elementwise)
 @in_float32
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return T.where(x < 0, x * alpha, x)
 
 
-@operator("PRelu")
+@operator("PRelu", roles=roles.broadcasting)
 def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
     return T.where(x < 0, x * slope, x)
 
 
-@operator("ThresholdedRelu")
+@operator("ThresholdedRelu", roles=roles.elementwise)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return T.where(x > alpha, x, 0)
 
 
-@operator("Clip")
+@operator("Clip", roles=roles.elementwise)
 @in_float32
 def clip_to_attributes(
     x: Tensor, *, min: float = -_LARGEST_F32, max: float = _LARGEST_F32
@@ -41,27 +42,27 @@ def clip_to_attributes(
     return T.clip(x, min, max)
 
 
-@operator("Clip", since=11)
+@operator("Clip", since=11, roles=roles.elementwise)
 def clip(x: Tensor, least: Tensor | None = None, most: Tensor | None = None) -> Tensor:
     if least is not None:
         x = T.maximum(x, scalar(least, "the minimum"))
     return x if most is None else T.minimum(x, scalar(most, "the maximum"))
 
 
-@operator("Shrink")
+@operator("Shrink", roles=roles.elementwise)
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
     wide = T.promote(x) if T.is_float(x.dtype) else T.cast(x, T.F64)
     shrunk = T.where(wide < -lambd, wide + bias, T.where(wide > lambd, wide - bias, 0))
     return T.demote(shrunk, x.dtype)
 
 
-@operator("Elu")
+@operator("Elu", roles=roles.elementwise)
 @in_float32
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return T.where(x < 0, alpha * T.apply("expm1", x), x)
 
 
-@operator("Selu")
+@operator("Selu", roles=roles.elementwise)
 @in_float32
 def selu(
     x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
@@ -69,31 +70,31 @@ def selu(
     return gamma * elu(x, alpha=alpha)
 
 
-@operator("Celu")
+@operator("Celu", roles=roles.elementwise)
 @in_float32
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return T.where(x < 0, alpha * T.apply("expm1", x / alpha), x)
 
 
-@operator("HardSigmoid")
+@operator("HardSigmoid", roles=roles.elementwise)
 @in_float32
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return T.clip(x * alpha + beta, 0, 1)
 
 
-@operator("HardSwish")
+@operator("HardSwish", roles=roles.elementwise)
 @in_float32
 def hard_swish(x: Tensor) -> Tensor:
     return x * hard_sigmoid(x, alpha=1 / 6)
 
 
-@operator("Swish")
+@operator("Swish", roles=roles.elementwise)
 @in_float32
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return x * T.sigmoid(x * alpha)
 
 
-@operator("Gelu")
+@operator("Gelu", roles=roles.elementwise)
 @in_float32
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_one_of("approximate", approximate, ("none", "tanh"))
@@ -104,19 +105,19 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     return x * T.sigmoid(x * (x * x * (0.044715 * slope) + slope))
 
 
-@operator("Softplus")
+@operator("Softplus", roles=roles.elementwise)
 @in_float32
 def softplus(x: Tensor) -> Tensor:
     return relu(x) + T.apply("log1p", T.exp(-abs(x)))
 
 
-@operator("Softsign")
+@operator("Softsign", roles=roles.elementwise)
 @in_float32
 def softsign(x: Tensor) -> Tensor:
     return x / (1 + abs(x))
 
 
-@operator("Mish")
+@operator("Mish", roles=roles.elementwise)
 @in_float32
 def mish(x: Tensor) -> Tensor:
     # tanh(log(1 + e)) is n / (n + 2) with n = e(e + 2), and rounds to 1 long before x is 20.
@@ -125,12 +126,12 @@ def mish(x: Tensor) -> Tensor:
     return x * (n / (n + 2))
 
 
-@operator("SwiGLU")
+@operator("SwiGLU", roles=roles.broadcasting)
 def swiglu(gate: Tensor, value: Tensor, *, alpha: float = 1.0) -> Tensor:
     return swish(gate, alpha=alpha) * require_shape(value, gate.shape, "the second input")
 
 
-@operator("GeGLU")
+@operator("GeGLU", roles=roles.broadcasting)
 @in_float32
 def geglu(gate: Tensor, value: Tensor, *, approximate: str = "none") -> Tensor:
     value = require_shape(value, gate.shape, "the second input")

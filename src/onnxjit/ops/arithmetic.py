@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import in_float32, require_one_of
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
@@ -37,27 +38,27 @@ def _binary(formula: str) -> Callable[[Tensor, Tensor], Tensor]:
 
 
 for _name, _formula in _UNARY.items():
-    operator(_name)(_unary(_formula))
+    operator(_name, roles=roles.elementwise)(_unary(_formula))
 for _name, _formula in _BINARY.items():
-    operator(_name)(_binary(_formula))
+    operator(_name, roles=roles.broadcasting)(_binary(_formula))
 
 
-@operator("Greater")
+@operator("Greater", roles=roles.broadcasting)
 def greater(left: Tensor, right: Tensor) -> Tensor:
     return left > right
 
 
-@operator("GreaterOrEqual")
+@operator("GreaterOrEqual", roles=roles.broadcasting)
 def greater_or_equal(left: Tensor, right: Tensor) -> Tensor:
     return left >= right
 
 
-@operator("Where")
+@operator("Where", roles=roles.broadcasting)
 def where(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
     return T.where(condition, if_true, if_false)
 
 
-@operator("Div")
+@operator("Div", roles=roles.broadcasting)
 def divide(left: Tensor, right: Tensor) -> Tensor:
     divisor = T.uniform_value(right) if T.is_float(right.dtype) else None
     if divisor is not None and math.frexp(divisor)[0] == 0.5 and 2**-14 <= divisor <= 2**14:
@@ -65,17 +66,17 @@ def divide(left: Tensor, right: Tensor) -> Tensor:
     return left / right
 
 
-@operator("Reciprocal")
+@operator("Reciprocal", roles=roles.elementwise)
 def reciprocal(x: Tensor) -> Tensor:
     return 1 / x
 
 
-@operator("Erf")
+@operator("Erf", roles=roles.elementwise)
 def erf(x: Tensor) -> Tensor:
     return T.erf(x) if T.is_float(x.dtype) else T.cast(T.erf(T.cast(x, T.F32)), x.dtype)
 
 
-@operator("Mod")
+@operator("Mod", roles=roles.broadcasting)
 def modulo(left: Tensor, right: Tensor, *, fmod: int = 0) -> Tensor:
     require_one_of("fmod", fmod, (0, 1))
     rest = T.remainder(left, right)
@@ -89,7 +90,7 @@ def modulo(left: Tensor, right: Tensor, *, fmod: int = 0) -> Tensor:
     return rest
 
 
-@operator("Pow")
+@operator("Pow", roles=roles.broadcasting)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     value = T.uniform_value(exponent)
     result = None if value is None else _constant_power(base, value)
@@ -135,39 +136,39 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     return T.where((exponent < 0) & ~T.equal(abs(base), 1), 0, result)
 
 
-@operator("Sum")
+@operator("Sum", roles=roles.broadcasting)
 def total(first: Tensor, *others: Tensor) -> Tensor:
     return sum(others, first)
 
 
-@operator("Mean")
+@operator("Mean", roles=roles.broadcasting)
 @in_float32
 def mean(first: Tensor, *others: Tensor) -> Tensor:
     return sum(others, first) / (1 + len(others))
 
 
-@operator("Max")
+@operator("Max", roles=roles.broadcasting)
 def greatest(first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(T.maximum, others, first)
 
 
-@operator("Min")
+@operator("Min", roles=roles.broadcasting)
 def least(first: Tensor, *others: Tensor) -> Tensor:
     return functools.reduce(T.minimum, others, first)
 
 
-@operator("Sign")
+@operator("Sign", roles=roles.elementwise)
 def sign(x: Tensor) -> Tensor:
     positive = T.where(x > 0, 1, x)
     return positive if x.dtype.kind == "u" else T.where(x < 0, -1, positive)
 
 
-@operator("IsNaN")
+@operator("IsNaN", roles=roles.elementwise)
 def is_nan(x: Tensor) -> Tensor:
     return T.is_nan(T.promote(x))
 
 
-@operator("IsInf")
+@operator("IsInf", roles=roles.elementwise)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     x = T.promote(x)
     if detect_negative and detect_positive:
@@ -177,7 +178,7 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return T.full(x.shape, False, T.BOOL)
 
 
-@operator("BitShift")
+@operator("BitShift", roles=roles.broadcasting)
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     require_one_of("direction", direction, ("LEFT", "RIGHT"))
     if amount.dtype.kind == "i":

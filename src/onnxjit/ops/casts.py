@@ -6,6 +6,7 @@ import math
 
 from onnxjit import errors
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import dtype_of, require_one_of
 from onnxjit.ops.registry import operator
 from onnxjit.runtime.host import casts as host
@@ -16,17 +17,17 @@ _CARRIES = {"down": 0, "nearest": 2**51, "up": 2**52 - 1}
 """What to add to the fraction of a float64 so that it carries into the exponent to round up."""
 
 
-@operator("Cast")
+@operator("Cast", roles=roles.elementwise)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _convert(x, dtype_of(to), bool(saturate), round_mode)
 
 
-@operator("CastLike")
+@operator("CastLike", roles=roles.elementwise)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return _convert(x, like.dtype, bool(saturate), round_mode)
 
 
-@operator("BitCast")
+@operator("BitCast", roles=roles.elementwise)
 def bit_cast(x: Tensor, *, to: int) -> Tensor:
     dtype = dtype_of(to)
     alike = int(T.OBJECT not in (x.dtype, dtype) and bit_width(x.dtype) == bit_width(dtype))

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
 from onnxjit.ops.arithmetic import modulo
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
 
-@operator("Gather")
+@operator("Gather", roles=roles.gathering)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return T.take(x, _integers(indices), axis)
 
 
-@operator("GatherElements")
+@operator("GatherElements", roles=roles.along(0, data=slice(2)))
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     require_rank(indices, x.rank, "the indices")
     index: list[Tensor | int] = list(range(x.rank))
@@ -40,8 +41,8 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return T.gather(x, (*outer, *slab), [*range(batch_dims), *spread, *inner])
 
 
-@operator("Scatter")
-@operator("ScatterElements")
+@operator("Scatter", roles=roles.along(0, data=slice(3)))
+@operator("ScatterElements", roles=roles.along(0, data=slice(3)))
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:

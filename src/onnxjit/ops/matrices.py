@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_rank
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
 
-@operator("MatMul")
+@operator("MatMul", roles=roles.multiplying)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return T.matmul(a, b)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from onnxjit import dims, errors
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import dtype_of, in_float32, require_one_of, require_rank, require_shape
 from onnxjit.ops.reductions import l1_norm, l2_norm
 from onnxjit.ops.registry import operator
@@ -19,7 +20,7 @@ def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
     return mean, T.mean((x - mean) * (x - mean), axes)
 
 
-@operator("LayerNormalization")
+@operator("LayerNormalization", roles=roles.trailing(-1))
 def layer_normalization(
     x: Tensor,
     scale: Tensor,
@@ -37,7 +38,7 @@ def layer_normalization(
     return T.demote(result, x.dtype), T.demote(mean, stash), T.demote(inverse, stash)
 
 
-@operator("RMSNormalization")
+@operator("RMSNormalization", roles=roles.trailing(-1))
 def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
@@ -125,7 +126,7 @@ def mean_variance_normalization(
     return (x - mean) * (1 / (T.sqrt(variance) + epsilon))
 
 
-@operator("LpNormalization")
+@operator("LpNormalization", roles=roles.along(-1))
 @in_float32
 def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     require_one_of("p", p, (1, 2))

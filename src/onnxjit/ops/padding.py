@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Size
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import (
     Integers,
     distinct_axes,
+    is_data,
     likely_at_most,
     positive_part,
     require_one_of,
@@ -21,14 +23,14 @@ from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
 
-@operator("Pad")
+@operator("Pad", roles=roles.resizing("pads"))
 def pad_by_attributes(
     x: Tensor, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
 ) -> Tensor:
     return pad(x, pads, T.constant(value, x.dtype), mode=mode)
 
 
-@operator("Pad", since=11)
+@operator("Pad", since=11, roles=roles.resizing("pads"))
 def pad(
     x: Tensor,
     pads: Integers,
@@ -55,7 +57,13 @@ def pad(
     fill = T.zero(x.dtype) if value is None or value.size == 0 else scalar(value, "the value")
     added = list(map(positive_part, before))
     grown = T.pad(x, added, list(map(positive_part, after)), fill)
+    shape = tuple(map(_compact, shape))
     return T.remap(grown, shape, lambda i: [i[a] + added[a] - before[a] for a in range(x.rank)])
+
+
+def _compact(length: Size) -> Size:
+    """A length made of data, as one term: products of such sums would have thousands."""
+    return dims.maximum(length, 0) if is_data(length) else length
 
 
 def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
@@ -72,7 +80,7 @@ def _extend(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tenso
     def source(position: Size) -> Size:
         return ahead - before + _SOURCES[mode](position - ahead, kept, reach)
 
-    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], _compact(length), *x.shape[axis + 1 :])
     return T.remap(x, shape, lambda i: (*i[:axis], source(i[axis]), *i[axis + 1 :]))
 
 

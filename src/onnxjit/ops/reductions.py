@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from onnxjit import dims, errors
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import Integers, in_float32, scalar, static_integers
 from onnxjit.ops.registry import operator
 from onnxjit.ops.shapes import flatten
@@ -19,7 +20,7 @@ Reducer: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
 
 def _reduction(name: str) -> Callable[[Reducer], Reducer]:
     def register(reducer: Reducer) -> Reducer:
-        @operator(name)
+        @operator(name, roles=roles.reducing)
         def reduce(
             x: Tensor,
             axes: Integers | None = None,
@@ -95,13 +96,13 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     return T.log(total(T.exp(x - shift), axes)) + shift
 
 
-@operator("ArgMax")
+@operator("ArgMax", roles=roles.searching)
 def arg_max(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     found = _position_of("max", x, axis, last=bool(select_last_index))
     return found if keepdims else T.squeeze(found, axis)
 
 
-@operator("ArgMin")
+@operator("ArgMin", roles=roles.searching)
 def arg_min(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
     found = _position_of("min", x, axis, last=bool(select_last_index))
     return found if keepdims else T.squeeze(found, axis)
@@ -124,13 +125,13 @@ def _along_rows(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Te
     """Before opset 13, `axis` and all the axes after it count as one."""
 
     def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        @operator(name)
+        @operator(name, roles=roles.trailing(1))
         def flattened(x: Tensor, *, axis: int = 1) -> Tensor:
             if T.normal_axis(axis, x.rank) == x.rank - 1:
                 return function(x)
             return T.reshape(function(flatten(x, axis=axis)), x.shape)
 
-        return operator(name, since=13)(function)
+        return operator(name, since=13, roles=roles.along(-1))(function)
 
     return register
 
@@ -157,13 +158,13 @@ def hardmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return T.demote(T.cast(T.equal(T.positions(x.shape, axis), winner), T.F32), x.dtype)
 
 
-@operator("CumSum")
+@operator("CumSum", roles=roles.along(0))
 @in_float32
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return _running("add", 0, x, axis, exclusive, reverse)
 
 
-@operator("CumProd")
+@operator("CumProd", roles=roles.along(0))
 @in_float32
 def cumulative_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     return _running("mul", 1, x, axis, exclusive, reverse)

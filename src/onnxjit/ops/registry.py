@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from onnxjit.ops.roles import Declaration
+
 ONNX, ML, MICROSOFT = "", "ai.onnx.ml", "com.microsoft"
+CHANNELS_LAST = "onnxjit.channels_last"
 NEWEST_OPSETS = {ONNX: 29, ML: 5, MICROSOFT: 1}
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,23 +31,36 @@ class Definition:
     function: Callable[..., Any]
     since: int
     on_host: bool
+    roles: Declaration | None
 
     @cached_property
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
+
+    def context(self, **offered: int) -> dict[str, int]:
+        """Those of these keywords that the function names."""
+        return {name: n for name, n in offered.items() if name in self.signature.parameters}
 
 
 DEFINITIONS: defaultdict[tuple[str, str], list[Definition]] = defaultdict(list)
 
 
 def operator(
-    name: str, *, since: int = 1, domain: str = ONNX, on_host: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = ONNX,
+    on_host: bool = False,
+    roles: Declaration | None = None,
 ) -> Callable[[F], F]:
-    """Define an operator from opset `since` until the next definition."""
+    """Define an operator from opset `since` until the next definition.
+
+    With `roles`, the optimizer can move Transposes and Slices through it.
+    """
 
     def register(function: F) -> F:
         versions = DEFINITIONS[domain, name]
-        versions.insert(0, Definition(function, since, on_host))
+        versions.insert(0, Definition(function, since, on_host, roles))
         versions.sort(key=lambda definition: -definition.since)
         return function
 

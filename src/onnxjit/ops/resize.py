@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import (
     distinct_axes,
     lengths,
@@ -66,13 +67,39 @@ class _Method:
     extrapolation_value: float = 0.0
 
 
-@operator("Upsample", since=7)
+def _roles(site: roles.Site) -> roles.Roles:
+    """Other runtimes blend only the space of images, and some only with channels first."""
+    rank, roi = site.outputs[0].rank, site.setting("roi")
+    lists = ["scales", "sizes", *["roi"] * (roi is not None and roi.size == 2 * rank)]
+    found, mode = roles.resizing(*lists)(site), site.text("mode") or "nearest"
+    assert found is not None
+    if mode == "nearest":
+        return found
+    allows_last = rank == 4 and mode != "cubic" and site.integers("antialias") != [1]
+    spaces = [{rank - 2, rank - 1}, *[{1, 2}] * allows_last]
+    stretched = _stretched_axes(site)
+    return replace(
+        found, allows=lambda order: any({order.index(a) for a in stretched} <= s for s in spaces)
+    )
+
+
+def _stretched_axes(site: roles.Site) -> list[int]:
+    x, scales, [y] = site.inputs[0], site.setting("scales"), site.outputs
+    assert x is not None
+    if scales is None or scales.size == 0:
+        return [axis for axis in range(x.rank) if x.shape[axis] != y.shape[axis]]
+    axes = [axis % x.rank for axis in site.integers("axes") or range(x.rank)]
+    known = T.array_of(scales)
+    return axes if known is None else [a for a, s in zip(axes, known.flat, strict=True) if s != 1]
+
+
+@operator("Upsample", since=7, roles=_roles)
 def upsample(x: Tensor, *, scales: Sequence[float], mode: str = "nearest") -> Tensor:
     return resize_by_scales(x, T.constant(scales, T.F32), mode=mode)
 
 
-@operator("Upsample", since=9)
-@operator("Resize", since=10)
+@operator("Upsample", since=9, roles=_roles)
+@operator("Resize", since=10, roles=_roles)
 def resize_by_scales(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
     return resize(
         x,
@@ -83,7 +110,7 @@ def resize_by_scales(x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Ten
     )
 
 
-@operator("Resize", since=11)
+@operator("Resize", since=11, roles=_roles)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,

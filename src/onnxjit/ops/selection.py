@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import one_size, require_rank
 from onnxjit.ops.indexing import gather_elements
 from onnxjit.ops.registry import operator
@@ -13,7 +14,7 @@ from onnxjit.runtime.host import arrays as host
 from onnxjit.tensor import Tensor
 
 
-@operator("TopK")
+@operator("TopK", roles=roles.along(-1))
 def top_k(
     x: Tensor, k: Tensor | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Size
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import (
     Integers,
     distinct_axes,
@@ -75,7 +76,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     return T.reshape(x, [dims.product(x.shape[:axis]), dims.product(x.shape[axis:])])
 
 
-@operator("Squeeze")
+@operator("Squeeze", roles=roles.squeezing)
 def squeeze(x: Tensor, axes: Integers | None = None) -> Tensor:
     if named := static_integers(axes, "the axes"):
         return T.squeeze(x, *named)
@@ -93,7 +94,7 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     return T.permute(x, perm or range(x.rank)[::-1])
 
 
-@operator("Expand")
+@operator("Expand", roles=roles.expanding)
 def expand(x: Tensor, shape: Tensor) -> Tensor:
     asked = lengths(shape, "the shape")
     x = T.reshape(x, (1,) * (len(asked) - x.rank) + x.shape)
@@ -111,7 +112,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
     return T.expand(x, list(map(meet, x.shape, asked)))
 
 
-@operator("Tile")
+@operator("Tile", roles=roles.resizing("repeats"))
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = lengths(repeats, "the repeats")
     T.require_equal(len(counts), x.rank, "the numbers of repeats and of axes")

@@ -7,6 +7,7 @@ from itertools import accumulate
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Size
+from onnxjit.ops import roles
 from onnxjit.ops.arguments import (
     Integers,
     distinct_axes,
@@ -23,12 +24,12 @@ _MEANT_AS_ENDLESS = 10**8
 """Exporters write "to the end" as any large number."""
 
 
-@operator("Concat")
+@operator("Concat", roles=roles.along(0, data=slice(None)))
 def concat(first: Tensor, *others: Tensor, axis: int) -> Tensor:
     return T.concat([first, *others], axis)
 
 
-@operator("Split")
+@operator("Split", roles=roles.along(0))
 def split_axis(
     x: Tensor,
     split: Integers | None = None,
@@ -54,7 +55,7 @@ def split_axis(
     return [T.narrow(x, axis, start, length) for start, length in zip(starts, parts, strict=False)]
 
 
-@operator("Slice")
+@operator("Slice", roles=roles.slicing)
 def slice_axes(
     x: Tensor,
     starts: Integers,

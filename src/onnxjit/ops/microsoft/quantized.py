@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from onnxjit import errors
@@ -16,8 +17,10 @@ from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.ops.shapes import flatten
 from onnxjit.tensor import DType, Tensor
 
-operator("QuantizeLinear", domain=MICROSOFT)(quantization.quantize_linear)
-operator("DequantizeLinear", domain=MICROSOFT)(quantization.dequantize_linear)
+operator("QuantizeLinear", domain=MICROSOFT, roles=roles.quantizing)(quantization.quantize_linear)
+operator("DequantizeLinear", domain=MICROSOFT, roles=roles.quantizing)(
+    quantization.dequantize_linear
+)
 
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -185,13 +188,22 @@ def _softmax_roles(site: roles.Site) -> roles.Roles | None:
     return (roles.along if opset >= 13 else roles.trailing)(-1)(site)
 
 
+def _pool_roles(site: roles.Site) -> roles.Roles:
+    """It can change between channels first and channels last."""
+    found, is_last = roles.elementwise(site), site.integers("channels_last") == [1]
+    axes = tuple(range(1, found.rank))
+    other = (0, *axes[-1:], *axes[:-1]) if is_last else (0, *axes[1:], *axes[:1])
+    turned = {"channels_last": int(not is_last)}
+    return replace(found, busy=frozenset(axes), turned=turned, allows=other.__eq__)
+
+
 _define_binary("QLinearAdd", Tensor.__add__)
 _define_binary("QLinearMul", Tensor.__mul__)
 _define_unary("QLinearSigmoid", T.sigmoid, roles.elementwise)
 _define_unary("QLinearLeakyRelu", activations.leaky_relu, roles.elementwise)
 _define_unary("QLinearSoftmax", _softmax, _softmax_roles)
-_define_unary("QLinearAveragePool", pooling.average_pool)
-_define_unary("QLinearGlobalAveragePool", pooling.global_average_pool)
+_define_unary("QLinearAveragePool", pooling.average_pool, _pool_roles)
+_define_unary("QLinearGlobalAveragePool", pooling.global_average_pool, _pool_roles)
 
 
 def _per_tensor(scale: Tensor, zero_point: Tensor | None, dtype: DType) -> tuple[Tensor, Tensor]:
