@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from onnxjit.emit.program import emit_program
 from onnxjit.jit import target as targets
 from onnxjit.lower.block import lower_block
+from onnxjit.lower.endings import split_endings
 from onnxjit.lower.placement import Weights
 from onnxjit.lower.rules import apply_rules
 from onnxjit.options import Precision
@@ -26,11 +28,13 @@ def compile_block(
 ) -> Program:
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
+    block, endings = split_endings(block)
     weights = Weights()
     procedure = lower_block(apply_rules(widen(block), target, precision), weights, target)
     inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
     outputs = [result.dtype for result in block.results]
     objects = weights.handles.objects
-    return emit_program(
+    program = emit_program(
         procedure, inputs, outputs, objects, target, progress, counts_work=counts_work
     )
+    return replace(program, endings=endings)

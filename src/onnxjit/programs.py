@@ -56,7 +56,9 @@ class Compiled:
 
     @property
     def fast_path(self) -> FastPath:
-        is_plain = not self.variant.values and all(form == "tensor" for form in self.forms)
+        endings = self.executor.program.endings
+        forms = tuple("tensor" if isinstance(ending, int) else "box" for ending in endings)
+        is_plain = not self.variant.values and self.forms == forms
         return self.executor.try_run if is_plain and not self.recorder.is_on else _decline
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from onnxjit.dims.polynomial import (
     Atom,
@@ -207,7 +207,7 @@ def _divide_by_constant(dividend: Size, divisor: int) -> Size:
     return Quotient(dividend, divisor)
 
 
-def _age(size: Size) -> Hashable:
+def _age(size: Size) -> list[tuple[tuple[int, list[int]], int]]:
     return sorted((monomial_order(monomial), c) for monomial, c in terms_of(size).items())
 
 

@@ -229,7 +229,7 @@ def _merge(left: Monomial, right: Monomial) -> Monomial:
 
 def _combine(left: Size, right: Size, sign: int) -> Size:
     if not hasattr(right, "__index__") and not isinstance(right, Dim):
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     terms = dict(terms_of(left))
     for monomial, factor in terms_of(right).items():
         terms[monomial] = terms.get(monomial, 0) + sign * factor

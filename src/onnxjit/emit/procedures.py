@@ -151,7 +151,7 @@ def _streams(frame: FrameCode, step: S.Streams, known: frozenset[Symbol]) -> Non
     word = ledger.new_words(1)
     ledger.routines[word] = k.define("stream", ledger.target, [WORDS, WORDS, k.I64, WORDS], stream)
     widest = functools.reduce(
-        dims.maximum, (kernel.tasks() for kernel in _streamed_kernels(step)), 1
+        dims.maximum, [1, *(kernel.tasks() for kernel in _streamed_kernels(step))]
     )
     [is_wide] = frame.sizes([dims.at_most(count + 1, dims.minimum(widest, THREADS))])
     only_task = k.stack(k.I64, 1)

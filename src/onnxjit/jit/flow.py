@@ -88,7 +88,9 @@ def loop(start: Integer, stop: Integer | None = None, step: Integer = 1) -> Iter
         current = counter.value
         yield current
         counter.value = current + step
-        leave_if(counter.value >= stop)
+        leave_if(
+            counter.value.eq(stop) if isinstance(step, int) and step == 1 else counter.value >= stop
+        )
 
 
 def vectors(start: Integer, stop: Integer, width: int, *, whole: bool = False) -> Iterator[Lanes]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from onnxjit import dims
 from onnxjit.dims import Dim, Size, Symbol
 from onnxjit.dims.functions import Function, Max, Min, Quotient
-from onnxjit.dims.polynomial import monomial_order
+from onnxjit.dims.polynomial import from_terms, monomial_order
 from onnxjit.jit.arithmetic import larger, quotient, smaller
 from onnxjit.jit.values import I64, Integer, Value, as_value
 
@@ -53,7 +53,12 @@ class SizeEvaluator:
             return self._apply(size, *map(self, size.arguments))
         total: Integer = size.terms.get((), 0)
         # Older symbols belong to outer loops; summing them first lets that part be hoisted.
-        for monomial in sorted(filter(None, size.terms), key=lambda m: monomial_order(m)[::-1]):
+        monomials = sorted(filter(None, size.terms), key=lambda m: monomial_order(m)[::-1])
+        # Along a chain of slices or joins, each size is the one before and one more term.
+        before = from_terms({**size.terms, monomials[-1]: 0})
+        if isinstance(before, Dim) and self._has(before):
+            total, monomials = self._known[before], monomials[-1:]
+        for monomial in monomials:
             term: Integer = size.terms[monomial]
             for atom in monomial:
                 term = self(atom) if _is(term, 1) else self.multiply(term, self(atom))
@@ -79,7 +84,7 @@ def _parts(size: Dim) -> list[Dim]:
     """What its value is computed from."""
     if isinstance(size, Function):
         return [argument for argument in size.arguments if isinstance(argument, Dim)]
-    return sorted(size.atoms - {size}, key=lambda atom: atom.serial)
+    return [atom for atom in sorted(size.atoms, key=lambda atom: atom.serial) if atom is not size]
 
 
 def _is(value: Integer, number: int) -> bool:

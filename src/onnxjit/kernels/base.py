@@ -119,5 +119,5 @@ def emit_kernel(kernel: Kernel, slots: int, target: k.Target) -> tuple[k.Routine
         symbols.extend(job.symbols)
 
     words = k.PointerTo(k.I64)
-    parameters = [words, words, k.I64, k.PointerTo(k.U8)]
+    parameters = words, words, k.I64, k.PointerTo(k.U8)
     return k.define(type(kernel).__name__, target, parameters, body), symbols

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,13 +14,14 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point, wide_vector
-from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile, Turn
+from onnxjit.kernels.strides import lane_stride, typical_stride
+from onnxjit.kernels.tile import CACHE_LINE, Ahead, Operands, Tile, Turn
 
-_SLAB_BYTES = 128 << 10
+_SLAB_BYTES = int(os.environ.get("SB", 128)) << 10
 """How much of a panel is used on all the rows of a block before going deeper."""
 _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
-_STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
+_STREAMED_ROWS, _RESIDENT_ROWS = int(os.environ.get("SR", 288)), int(os.environ.get("RR", 24))
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,28 @@ class Epilogue:
                 here = columns.at({self.row: first_row + row})
                 here.give(self.total, place[k.Lanes(row * tile.width, here.lanes.width)])
                 here.store(self.store)
+
+    def prefetch(
+        self, point: Point, tile: Tile, first_row: k.Integer, first_column: k.Integer
+    ) -> None:
+        """Start fetching what a tile's epilogue will read and write, if that lies in rows."""
+        loads = (
+            load
+            for load in E.loads(self.store.value)
+            if {self.row, self.column}
+            <= load.symbols
+            <= self.total.symbols | dims.symbols_of(self.row.extent, self.store.offset)
+        )
+        target = E.Load(self.store.value.dtype, self.store.slot, self.store.offset)
+        places = [
+            p for p in (target, *loads) if lane_stride(p.offset, self.column, tile.lanes) == 1
+        ]
+        for row in k.loop(first_row, first_row + tile.rows):
+            here = point.at({self.row: row})
+            here.hoist_sizes([place.offset for place in places], [self.column])
+            for place in places:
+                for column in range(0, tile.width, CACHE_LINE // place.dtype.itemsize):
+                    here.at({self.column: first_column + column}).address(place).prefetch()
 
 
 @dataclass(frozen=True)
@@ -163,9 +187,34 @@ class Gemm(Kernel):
                     sums += number * tile.rows * tile.width
                 pointers = table + (number * all_taps + slab.first_tap) * tile.rows
                 operands = Operands(height, pointers, sums, adds=~is_first)
-                self.right.multiply(
-                    tile, operands, slab, weights, Turn(number - start, stop - start)
-                )
+                if int(os.environ.get("PF", 0)):
+                    with k.when(is_last):
+                        lead = self._most_block_tiles * tile.rows if self._is_resident else 0
+                        self.epilogue.prefetch(point, tile, first_row + lead, panel * tile.width)
+                if self._is_resident and int(os.environ.get("PA", 0)):
+                    start_ = pointers.pointer_at((all_taps - 1) * tile.rows, k.U8)
+                    span = self._row_bytes * tile.rows
+                    share = k.smaller(
+                        k.ceildiv(span, job.size(self._panels * self._steps * self.tap.extent)),
+                        CACHE_LINE,
+                    )
+                    ahead = Ahead(
+                        start_
+                        + (span * self._most_block_tiles + panel * share * slab.taps * slab.steps),
+                        share,
+                    )
+                    tile.multiply(
+                        operands,
+                        weights,
+                        slab.steps,
+                        taps=slab.taps,
+                        first_step=slab.first_step,
+                        ahead=ahead,
+                    )
+                else:
+                    self.right.multiply(
+                        tile, operands, slab, weights, Turn(number - start, stop - start)
+                    )
                 with k.when(is_last):
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
 
@@ -226,10 +275,19 @@ class Gemm(Kernel):
         return self.batch.extent * self._tiles * self._panels
 
     @cached_property
-    def _most_block_tiles(self) -> int:
+    def _is_resident(self) -> bool:
         size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
-        is_resident = not self.right.uses_scratch and dims.typical(size) <= _RESIDENT_BYTES
-        return (_RESIDENT_ROWS if is_resident else _STREAMED_ROWS) // self.tile.rows
+        return not self.right.uses_scratch and dims.typical(size) <= _RESIDENT_BYTES
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """About how far apart neighbouring rows of the left matrix lie."""
+        start = self.left.start
+        return round(typical_stride(start.offset, self.epilogue.row) * start.dtype.itemsize)
+
+    @cached_property
+    def _most_block_tiles(self) -> int:
+        return (_RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS) // self.tile.rows
 
     @cached_property
     def _block_tiles(self) -> Size:

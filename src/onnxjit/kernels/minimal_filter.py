@@ -46,7 +46,7 @@ class MinimalFilter:
     @cached_property
     def weight_matrix(self) -> Array:
         others = [np.prod(root - np.delete(self._roots, n)) for n, root in enumerate(self._roots)]
-        return self._powers(self.taps) / np.array([*others, 1])[:, None]
+        return np.asarray(self._powers(self.taps) / np.array([*others, 1])[:, None])
 
     @cached_property
     def output_matrix(self) -> Array:

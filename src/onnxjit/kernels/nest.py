@@ -14,12 +14,13 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.point import Point, wide_vector
-from onnxjit.kernels.transposed import copy_transposed
+from onnxjit.kernels.transposed import copy_transposed, interleave
 
 _ITEM_ELEMENTS = 2048
 """About how much work lies between two divisions that find a task's place in the nest."""
 _WIDEST_VECTOR = 64
 _SHORTEST_VECTOR_FOLD = 8
+_FEW_PLANES = 4
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ class Nest(Kernel):
         point.hoist_sizes([self.store.offset], loops)
         if self.transposes and len(inner) == 1:
             written = inner[0], 0, point.job.size(inner[0].extent)
+            if self._interleaves:
+                interleave(point, self.store, (loop, start, stop), inner[0])
+                return
             write = lambda here, value: here.store(self.store, value)  # noqa: E731
             copy_transposed(point, self.store.value, (loop, start, stop), written, write)
             return
@@ -77,6 +81,15 @@ class Nest(Kernel):
                 self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
             else:
                 here.store(self.store)
+
+    @property
+    def _interleaves(self) -> bool:
+        """Whether the result is a few planes woven together, as an image's colours are."""
+        steps = [dims.stride_along(self.store.offset, loop) for loop in self.loops[-2:]]
+        return self.loops[-1].extent in range(2, _FEW_PLANES + 1) and steps == [
+            self.loops[-1].extent,
+            1,
+        ]
 
     @cached_property
     def _kept(self) -> list[E.Expr]:

@@ -155,7 +155,7 @@ class Blocks(Compression):
 
     def pack_blocks(self, codes: Array, scales: Array, zero_points: Array, width: int) -> Array:
         """`codes` are int8 [depth, columns]; the others have a row for each block."""
-        fields = np.ascontiguousarray(codes.T).view(np.uint8)
+        fields: Array = np.ascontiguousarray(codes.T).view(np.uint8)
         if self.bits == 4:
             fields = fields[:, ::2] & 15 | fields[:, 1::2] << 4
         parts = [scales.astype(self.scale_dtype), fields.view(np.int32).T]

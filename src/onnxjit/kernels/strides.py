@@ -36,7 +36,7 @@ def main_strides(value: Expr, loops: Iterable[Symbol]) -> dict[Symbol, float]:
     gathered = {part.symbol: part.value for part in expr.walk(value) if isinstance(part, Let)}
 
     def strides(load: Load) -> dict[Symbol, float]:
-        result = {}
+        result: dict[Symbol, float] = {}
         # A loop that moves a gathered index has that index's stride, unless it has its own.
         for symbol in sorted(
             load.symbols, key=lambda symbol: (symbol not in gathered, symbol.serial)
@@ -47,7 +47,10 @@ def main_strides(value: Expr, loops: Iterable[Symbol]) -> dict[Symbol, float]:
             }
         return result
 
-    return max(map(strides, expr.loads(value)), key=trips, default={})
+    def coverage(steps: dict[Symbol, float]) -> tuple[int, int]:
+        return trips(steps), sum(map(bool, steps.values()))
+
+    return max(map(strides, expr.loads(value)), key=coverage, default={})
 
 
 def densest(strides: dict[Symbol, float]) -> Symbol | None:

@@ -43,11 +43,11 @@ class Turn(NamedTuple):
     """Which of the tiles that use the same weights this one is."""
 
     number: k.Integer
-    count: k.Integer
+    out_of: k.Integer
 
     def fetch_after(self, weights: k.Pointer, steps: k.Integer, step_bytes: int) -> Ahead:
         """Between them, the tiles fetch the weights that follow the ones they are using."""
-        share = k.smaller(k.ceildiv(step_bytes, self.count), CACHE_LINE)
+        share = k.smaller(k.ceildiv(step_bytes, self.out_of), CACHE_LINE)
         return Ahead(weights + steps * (step_bytes + self.number * share), share)
 
 
@@ -141,15 +141,20 @@ def _routine(tile: Tile) -> k.Routine:
                 total.value = memory[place]
         done = k.Variable(0)
         for tap in k.loop(taps):
-            starts = [rows.pointer_at(tap * tile.rows + n, product.dtype) for n in range(height)]
-            for step in k.loop(first_step, first_step + steps):
+            # Counting up to zero from the rows' ends spares the registers that a limit would take.
+            length = product.depth_per_step
+            ends = [
+                rows.pointer_at(tap * tile.rows + n, product.dtype) + (first_step + steps) * length
+                for n in range(height)
+            ]
+            for step in k.loop(-steps, 0):
                 weights = panel + done.value * tile.step_bytes
                 if height <= 2:
                     for line in range(0, tile.step_bytes, CACHE_LINE):
                         (weights + (_STREAM_AHEAD + line)).prefetch()
                 else:
                     (ahead + done.value * ahead_step).prefetch()
-                product.step(sums, [row + step * product.depth_per_step for row in starts], weights)
+                product.step(sums, [end + step * length for end in ends], weights)
                 done.value += 1
         for total, place in places():
             memory[place] = total.value

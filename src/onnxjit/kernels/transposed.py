@@ -7,7 +7,7 @@ from functools import cache
 
 from onnxjit import jit as k
 from onnxjit.dims import Symbol
-from onnxjit.kernels.expr import Expr
+from onnxjit.kernels.expr import Expr, Store
 from onnxjit.kernels.point import Point
 
 Span = tuple[Symbol, k.Integer, k.Integer]
@@ -34,6 +34,31 @@ def copy_transposed(
                 for here in point.at({across: column}).between(down, top, bottom, side):
                     place = (column - left) * side + (here.lanes.start - top)
                     write(here, square[k.Lanes(place, here.lanes.width)])
+
+
+def interleave(point: Point, store: Store, read: Span, plane: Symbol) -> None:
+    """Evaluate a vector along `read` for each of up to four planes, and store them woven."""
+    count = plane.high + 1
+    buffer = point.job.buffer(store.slot, store.value.dtype)
+    for here in point.between(*read, k.current_target().lanes):
+        planes, width, mask = (
+            [here.at({plane: n}) for n in range(count)],
+            here.lanes.width,
+            here.lanes.mask,
+        )
+        values = [each.value(store.value).spread(width) for each in planes]
+        if width == 1:
+            for each, value in zip(planes, values, strict=True):
+                each.store(store, value)
+            continue
+        a, b, c, d = (values * 2)[:4]
+        front, back = k.shuffle(a, b, range(2 * width)), k.shuffle(c, d, range(2 * width))
+        woven = k.shuffle(
+            front, back, (n * width + lane for lane in range(width) for n in range(count))
+        )
+        if mask is not None:
+            mask = k.shuffle(mask, mask, (lane for lane in range(width) for _ in range(count)))
+        buffer[k.Lanes(planes[0].size(store.offset), count * width, mask)] = woven
 
 
 @cache

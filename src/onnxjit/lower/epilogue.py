@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
-from onnxjit.fuse.graph import Demand
+from onnxjit.fuse.graph import Demand, Graph
 from onnxjit.fuse.groups import Group
 from onnxjit.fuse.reads import index_backward, index_forward
 from onnxjit.kernels import expr as E
@@ -13,6 +13,8 @@ from onnxjit.kernels.strides import lane_stride
 from onnxjit.lower.placement import Placement, axis_order, in_order, new_buffer
 from onnxjit.lower.reader import Reader
 from onnxjit.lower.storage import Storage
+from onnxjit.tensor import Tensor
+from onnxjit.tensor.contraction import MatMul
 
 
 def lower_epilogue(
@@ -32,13 +34,28 @@ def lower_epilogue(
         buffer,
         lambda index: dims.flatten_index(index_backward(group.path, index), contraction.shape),
     )
-    if not placement.meets(storage.graph.demands.get(root, Demand.ANY), root.shape):
-        dense = in_order(buffer, root.shape)
-        if lane_stride(dense.offset(index), loops[-1], lanes) == 1:
-            placement = dense
-    if (order := axis_order(placement, root.shape)) and storage.graph.demands.get(
-        root
-    ) is not Demand.DENSE:
+    demand = storage.graph.demands.get(root, Demand.ANY)
+    order = _wanted_order(storage.graph, root, placement, demand)
+    if (
+        order
+        and lane_stride(in_order(buffer, root.shape, order).offset(index), loops[-1], lanes) == 1
+    ):
+        placement = in_order(buffer, root.shape, order)
+    if demand is not Demand.DENSE and (order := axis_order(placement, root.shape)):
         placement = storage.place_in_join(root, order) or placement
     storage.placements[root] = placement
-    return Epilogue(*loops[-2:], total, reader.store(placement, index, value))
+    return Epilogue(loops[-2], loops[-1], total, reader.store(placement, index, value))
+
+
+def _wanted_order(
+    graph: Graph, root: Tensor, natural: Placement, demand: Demand
+) -> list[int] | None:
+    if not natural.meets(demand, root.shape):
+        return list(range(root.rank))
+    order = axis_order(natural, root.shape)
+    if order and any(
+        isinstance(r.op, MatMul) and r.sources[1].rank > 2 for r in graph.readers[root]
+    ):
+        # Each head of attention reads one matrix, and does so faster if it lies in one piece.
+        return sorted(order, key=lambda axis: min(axis, root.rank - 2))
+    return None

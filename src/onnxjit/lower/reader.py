@@ -57,7 +57,7 @@ class Reader:
     def read(self, tensor: Tensor, index: Index, loops: Loops = ()) -> E.Expr:
         """`loops` are those around the expression; only reductions need to know them."""
         while isinstance(tensor.op, View) and tensor not in self._placements:
-            tensor, index = tensor.sources[0], tensor.op.source_index(tensor, index)
+            index, tensor = tensor.op.source_index(tensor, index), tensor.sources[0]
         if (tensor, index) not in self._known:
             self._known[tensor, index] = self._read(tensor, index, loops)
         return self._known[tensor, index]

@@ -69,8 +69,15 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 
 
 def _pool(name: str, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if all(_covers_all(slide) for slide in slides):  # its size may far exceed the input's
+        return T.reduce(name, x, range(2, x.rank))
     view = windows(x, slides, identity(name, x.dtype))
     return T.reduce(name, view, range(x.rank, view.rank), keepdims=False)
+
+
+def _covers_all(slide: Slide) -> bool:
+    reaches_the_end = dims.is_nonnegative(slide.span - slide.before - slide.size)
+    return slide.stops == 1 and slide.dilation == 1 and reaches_the_end
 
 
 def _taps_counted(slide: Slide, with_padding: bool) -> Tensor:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
 from onnxjit.runtime import memory
@@ -74,7 +74,7 @@ def bind(
     names = [sys.intern(name) for name in program.inputs]
     ports = [*program.inputs.values(), *program.outputs]
     dtypes = [native_dtype(port) for port in ports]
-    numpy_api = _capsule_pointer(_multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    numpy_api = _capsule_pointer(_multiarray_umath._ARRAY_API, None)
     table = np.zeros(Binding.SLOTS + Slot.SIZE * len(ports), np.int64).view(_Table)
     table[: Binding.SLOTS] = [
         frame.ctypes.data,

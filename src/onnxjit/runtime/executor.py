@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from onnxjit import errors
 from onnxjit.runtime import context, threads
 from onnxjit.runtime.frame import Frame, Status
 from onnxjit.runtime.handles import Handles
-from onnxjit.runtime.host_steps import HostSteps
+from onnxjit.runtime.host_steps import HostSteps, blamed_on
 from onnxjit.runtime.image import LoadedImage
 from onnxjit.runtime.profile import Profile
-from onnxjit.runtime.program import Program
+from onnxjit.runtime.program import Ending, Program
 
 Feed = Mapping[str, NDArray[Any]]
 
@@ -41,12 +42,12 @@ class Executor:
         self._code = LoadedImage(program.code, self._pool.support.exports)
         self._constants = Handles(program.objects)
         self._idle = [self._new_context()]
-        ports = (*program.inputs.values(), *program.outputs)
-        needs_python = program.host_steps or any(port.dtype == object for port in ports)
-        self.try_run: Callable[[Any], Any] = _decline if needs_python else self._idle[0].call
+        self._strings = np.array([*program.objects, None], object)
+        self._text_outputs = [n for n, port in enumerate(program.outputs) if port.dtype == object]
+        self.try_run: Callable[[Any], Any] = self._fast_path()
         """Returns a list of outputs if the feed is just as `run` wants it and all goes well."""
 
-    def run(self, feed: Feed, *, profile: Profile | None = None) -> list[NDArray[Any]]:
+    def run(self, feed: Feed, *, profile: Profile | None = None) -> list[Any]:
         """`feed` holds contiguous, aligned arrays of the inputs' dtypes and ranks."""
         state = self._take_context()
         handles = state.host.handles = Handles(parent=self._constants)
@@ -61,8 +62,17 @@ class Executor:
             state.frame[Frame.PROFILE] = 0
             state.host.forget()
             self._idle.append(state)
-        pairs = zip(outputs, self.program.outputs, strict=True)
-        return [handles.decode(array) if port.dtype == object else array for array, port in pairs]
+        for position in self._text_outputs:
+            outputs[position] = handles.decode(outputs[position])
+        return _end(outputs, self.program.endings)
+
+    def _fast_path(self) -> Callable[[Any], Any]:
+        program, call = self.program, self._idle[0].call
+        if program.host_steps or any(port.dtype == object for port in program.inputs.values()):
+            return _decline
+        if not self._text_outputs and all(isinstance(ending, int) for ending in program.endings):
+            return call
+        return partial(_call_and_end, call, self._text_outputs, self._strings, program.endings)
 
     def _take_context(self) -> _Context:
         try:
@@ -92,6 +102,35 @@ class Executor:
         message, reported = self.program.messages[status - 1], iter(values)
         text = "".join(str(next(reported, "?")) if p is None else p for p in message.parts)
         return (message.error or GuardFailed)(text)
+
+
+def _call_and_end(
+    call: Callable[[Any], Any],
+    text_outputs: Sequence[int],
+    strings: NDArray[Any],
+    endings: Sequence[int | Ending],
+    feed: Any,
+) -> Any:
+    """With no strings fed and no host steps, every handle is that of a constant."""
+    outputs = call(feed)
+    if type(outputs) is not list:
+        return outputs
+    for position in text_outputs:
+        outputs[position] = np.array(strings[outputs[position]], object, copy=None)
+    return _end(outputs, endings)
+
+
+def _end(outputs: list[Any], endings: Sequence[int | Ending]) -> list[Any]:
+    results = []
+    for ending in endings:
+        if isinstance(ending, int):
+            results.append(outputs[ending])
+            continue
+        try:
+            results.append(ending.function(*outputs[ending.sources], **ending.keywords).item())
+        except Exception as failure:
+            raise blamed_on(ending.origin, failure) from failure
+    return results
 
 
 def _decline(feed: Any) -> None:

@@ -56,7 +56,8 @@ def _output(results: Iterator[NDArray[Any]], form: OutputForm) -> Any:
         case "tensor":
             return next(results)
         case "box":
-            return _unshared(next(results).item())
+            box = next(results)  # the result of an `Ending` is new, and already unpacked
+            return _unshared(box.item()) if isinstance(box, np.ndarray) else box
         case "absent":
             return None
         case _:

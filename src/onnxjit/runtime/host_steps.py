@@ -28,7 +28,7 @@ class HostSteps:
         self._steps, self._frame = steps, frame
         self._results: dict[Port, NDArray[Any]] = {}
         self._callback = _Callback(self._serve)
-        frame[Frame.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        frame[Frame.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
     def forget(self) -> None:
         """Let go of all that a finished run made."""
@@ -48,8 +48,7 @@ class HostSteps:
             for port, result in zip(step.results, results, strict=True):
                 self._write(port, np.asarray(result, port.dtype, order="C"))
         except Exception as failure:
-            kind = type(failure) if isinstance(failure, errors.Error) else errors.Fail
-            raise kind(f"{step.origin}: {failure}") from failure
+            raise blamed_on(step.origin, failure) from failure
 
     def _read(self, port: Port) -> NDArray[Any]:
         """A copy, since the function may keep or change what it is given."""
@@ -63,3 +62,8 @@ class HostSteps:
             raise errors.Fail(f"expected a result of rank {port.rank}, but got {array.shape}")
         array = self._results[port] = self.handles.encode(array) if port.dtype == object else array
         self._frame[port.word : port.word + 1 + port.rank] = (array.ctypes.data, *array.shape)
+
+
+def blamed_on(origin: str, failure: Exception) -> errors.Error:
+    kind = type(failure) if isinstance(failure, errors.Error) else errors.Fail
+    return kind(f"{origin}: {failure}")

@@ -34,6 +34,16 @@ class HostStep:
 
 
 @dataclass(frozen=True)
+class Ending:
+    """A function that makes one Python value, such as a list of maps, from native outputs."""
+
+    origin: str
+    function: Callable[..., Any]
+    keywords: Mapping[str, Any]
+    sources: slice
+
+
+@dataclass(frozen=True)
 class Message:
     """Why a run stopped. A part that is None stands for the next reported value."""
 
@@ -71,3 +81,5 @@ class Program:
     messages: tuple[Message, ...]
     objects: tuple[Any, ...]
     """The constant strings; each one's handle is its position."""
+    endings: tuple[int | Ending, ...] = ()
+    """How each result comes from `outputs`: it is the one at a position, or is made from some."""

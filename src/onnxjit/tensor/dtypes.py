@@ -39,10 +39,12 @@ def is_integer(dtype: DType) -> bool:
 def limits(dtype: DType) -> tuple[float, float]:
     """The least and greatest finite values."""
     if is_float(dtype):
-        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
+        floats = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        return float(floats.min), float(floats.max)
     if dtype == BOOL:
         return False, True
-    return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    integers = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(integers.min), int(integers.max)
 
 
 def computed(dtype: DType) -> DType:

@@ -39,7 +39,7 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "pow": np.power,
     "max": np.maximum,  # NaN wins
     "min": np.minimum,
-    "fmax": lambda kept, new: np.where(new > kept, new, kept),  # a new NaN is passed over
+    "fmax": np.fmax,  # a NaN is passed over
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
@@ -56,7 +56,8 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "round": np.rint,
     "erf": _precisely(np.vectorize(math.erf, otypes=[F64])),
     "sigmoid": _precisely(lambda x: 1 / (1 + np.exp(-x))),
-} | {name: getattr(np, name) for name in FLOAT_FUNCTIONS - {"pow", "round", "erf", "sigmoid"}}
+    **{name: getattr(np, name) for name in FLOAT_FUNCTIONS - {"pow", "round", "erf", "sigmoid"}},
+}
 
 
 def _if_nonnegative(function: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:

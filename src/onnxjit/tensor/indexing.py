@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +48,8 @@ class Gather(Primitive):
         index = tuple(next(given) if axis is None else grid[axis] for axis in self.follows)
         return np.broadcast_to(data[(*index, ...)], at.shape)
 
-    def evaluate_sizes(self, at: Evaluation, /, data: Array, *indices: Array) -> Array | None:
+    def evaluate_sizes(self, at: Evaluation, /, *sources: Array) -> Array | None:
+        data, *indices = sources
         if not all(dims.is_static(index.flat) for index in indices):
             return None
         return np.asarray(self.evaluate(at, data, *(i.astype(I64) for i in indices)), OBJECT)

@@ -78,7 +78,7 @@ class Remap(View):
             return np.empty(at.shape, source.dtype)
         grid = dict(zip(self.at, np.indices(at.shape, sparse=True), strict=True))
         index = tuple(_tabulate(dims.substitute(entry, at.values), grid) for entry in self.reads)
-        return np.broadcast_to(source[(*index, ...)], at.shape)
+        return np.broadcast_to(source[(*index, ...)], at.shape)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def permute(x: Tensor, order: Sequence[int]) -> Tensor:
     valid = int(sorted(order) == list(range(x.rank)))
     require(valid, f"{list(order)} is not an order of {x.rank} axes")
     if isinstance(x.op, Permute):
-        x, order = x.sources[0], tuple(x.op.order[axis] for axis in order)
+        order, x = tuple(x.op.order[axis] for axis in order), x.sources[0]
     if order == tuple(range(x.rank)):
         return x
     return node(Permute(order), [x], [x.shape[axis] for axis in order], x.dtype)

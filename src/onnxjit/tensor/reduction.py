@@ -32,7 +32,8 @@ class Reduce(Primitive):
         total = _UFUNCS[self.name].reduce(wide, self.axes, keepdims=True, initial=start)
         return np.asarray(total).astype(at.dtype)
 
-    def evaluate_sizes(self, at: Evaluation, /, source: Array) -> Array | None:
+    def evaluate_sizes(self, at: Evaluation, /, *sources: Array) -> Array | None:
+        [source] = sources
         if source.size == 0 or self.name not in formulas.ON_SIZES:
             return None
         combine = np.frompyfunc(formulas.ON_SIZES[self.name], 2, 1)

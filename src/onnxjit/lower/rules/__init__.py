@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from onnxjit.jit import Target
-from onnxjit.lower.rules import algebra, convolutions, division, narrow, reductions
+from onnxjit.lower.rules import algebra, convolutions, division, groups, narrow, reductions
 from onnxjit.options import Precision
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.traversal import Rule, rewrite
@@ -17,10 +17,14 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
         algebra.one_hot_as_gather,
         algebra.compute_on_the_table,
         partial(division.divide_by_multiplying, division.only_approximated(block)),
-        reductions.reduce_rows_first,
+        groups.work_by_channel,
         convolutions.repeat_depthwise_channels,
     ]
-    second: list[Rule] = [partial(narrow.in_integers, target), algebra.few_columns_as_sums]
+    second: list[Rule] = [
+        partial(narrow.in_integers, target),
+        algebra.few_columns_as_sums,
+        reductions.reduce_rows_first,
+    ]
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))
     for rules in (first, second, [convolutions.pad_thin_convolution]):

@@ -45,8 +45,9 @@ def pad_thin_convolution(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | No
         [n if a in axes else 0 for a, n in enumerate(side)] for side in (op.before, op.after)
     )
     padded = T.pad(x, [0, *before, 0], [0, *after, 0], fill)
-    rest = {
-        "before": tuple(0 if axis in axes else n for axis, n in enumerate(op.before)),
-        "after": tuple(0 if axis in axes else n for axis, n in enumerate(op.after)),
-    }
-    return node(replace(op, **rest), [padded, weights, fill], conv.shape, conv.dtype)
+    op = replace(
+        op,
+        before=tuple(0 if axis in axes else n for axis, n in enumerate(op.before)),
+        after=tuple(0 if axis in axes else n for axis, n in enumerate(op.after)),
+    )
+    return node(op, [padded, weights, fill], conv.shape, conv.dtype)

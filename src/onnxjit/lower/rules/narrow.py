@@ -76,8 +76,8 @@ def _integer_sums(
     """The contraction of `codes - zero` with int32 weights."""
     op, depths = contraction.op, tuple(range(weights.ndim - 1))
     if isinstance(op, Conv) and takes_depthwise_kernel(op, codes, T.constant(weights)):
-        sums = node(op, [codes, T.constant(weights), zero], contraction.shape, T.I32)
-        return sums - T.cast(zero, T.I32) * T.constant(weights.sum(depths, T.I32))
+        raw = node(op, [codes, T.constant(weights), zero], contraction.shape, T.I32)
+        return raw - T.cast(zero, T.I32) * T.constant(weights.sum(depths, T.I32))
     # A column of weights that has a zero point of its own may need a shift to fit in int8.
     shifts = weights.max(depths).clip(min=127) - 127 + weights.min(depths).clip(max=-128) + 128
     fits = np.ptp(weights, depths).max() < 256 and not (isinstance(op, Conv) and shifts.any())
