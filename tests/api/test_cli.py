@@ -74,6 +74,18 @@ def test_bench_compares_with_a_peer(command):
     assert all(word in printed.out for word in ("onnxjit", "onnxruntime", "same"))
 
 
+def test_bench_profiles_kernels_beside_the_peaks(command):
+    status, printed = command("bench m.onnx --dim n=1000 --seconds 0 --threads 1 --profile")
+    rows = [line.split() for line in printed.out.splitlines() if line.strip()]
+    *_, first, second, total, peak = rows
+    assert status == 0
+    assert {first[-1], second[-1]} == {"(y)", "(j)"}
+    assert (total[:2], total[4]) == (["all", "2"], "100.0%")
+    gigaflops, gigabytes = map(float, peak[1:3])
+    assert 0.1 < gigaflops < 1000  # far more would mean that the loops were optimized away
+    assert 0.1 < gigabytes < 1000
+
+
 def test_bench_fails_if_the_answers_differ(command, monkeypatch):
     monkeypatch.setitem(peers.PEERS, "onnxruntime", lambda *_: lambda feed: [feed["x"], -feed["k"]])
     status, printed = command("bench m.onnx --against onnxruntime --seconds 0")

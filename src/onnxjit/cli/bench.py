@@ -46,6 +46,9 @@ def bench(
     tolerance: Annotated[
         float, typer.Option(min=0, help="The greatest relative difference that counts as equal.")
     ] = 1e-3,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="List the kernels, with their times and rates.")
+    ] = False,
 ) -> None:
     """Time a model, and compare its speed and its answers with those of other engines."""
     peers = {name: import_peer(name) for name in filter(None, against.split(","))}
@@ -71,6 +74,11 @@ def bench(
         verdict = f"{'same' if distance <= tolerance else 'DIFFERENT'} ({distance:.1e})"
         table.add_row(name, *_durations(peer), f"{peer.median / own.median:.2f}x", verdict)
     common.print_out(table)
+    if profile:
+        from onnxjit.cli.profile import profile_table  # which imports the compiler
+
+        common.print_out("")
+        common.print_out(profile_table(model, feed, threads, seconds))
     if not agree:
         raise typer.Exit(1)
 
@@ -119,9 +127,4 @@ def _time(runner: Runner, feed: Mapping[str, Any], seconds: float, load: float) 
 
 
 def _durations(timing: _Timing) -> list[str]:
-    def spell(seconds: float) -> str:
-        if seconds < 1e-3:
-            return f"{seconds * 1e6:.1f} µs"
-        return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
-
-    return [spell(timing.load), spell(timing.median), spell(timing.best)]
+    return list(map(common.spell_duration, (timing.load, timing.median, timing.best)))

@@ -38,6 +38,12 @@ def print_out(renderable: object) -> None:
     Console(markup=False, highlight=False, emoji=False).print(renderable)
 
 
+def spell_duration(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.1f} µs"
+    return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
 def open_session(model: Path, threads: int) -> InferenceSession:
     options = SessionOptions(intra_op_num_threads=threads)
     console = Console(stderr=True)
