@@ -18,11 +18,37 @@ _LARGEST_TENSOR = 200_000
 class Composer:
     """Every method in `MOVES` makes a new tensor from `x` and, perhaps, from earlier ones."""
 
-    MOVES = (
-        "unary unary binary binary binary fresh select permute permute merge split narrow flip pad"
-        " concat take reduce reduce normalize softmax matmul matmul gram attend convolve"
-        " accumulate expand scatter position"
-    ).split()
+    MOVES = [
+        "unary",
+        "unary",
+        "binary",
+        "binary",
+        "binary",
+        "fresh",
+        "select",
+        "permute",
+        "permute",
+        "merge",
+        "split",
+        "narrow",
+        "flip",
+        "pad",
+        "concat",
+        "take",
+        "reduce",
+        "reduce",
+        "normalize",
+        "softmax",
+        "matmul",
+        "matmul",
+        "gram",
+        "attend",
+        "convolve",
+        "accumulate",
+        "expand",
+        "scatter",
+        "position",
+    ]
 
     def __init__(self, seed, inputs):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
@@ -48,7 +74,9 @@ class Composer:
         return T.apply(self.random.choice(["add", "sub", "mul", "max"]), x, self._partner(x))
 
     def fresh(self, x):
-        return x + self._constant(*(n if isinstance(n, int) and self._coin() else 1 for n in x.shape))
+        return x + self._constant(
+            *(n if isinstance(n, int) and self._coin() else 1 for n in x.shape)
+        )
 
     def select(self, x):
         rows, columns = (T.positions(x.shape, self._axis(x)) for _ in range(2))
@@ -147,7 +175,8 @@ class Composer:
         pick, channels = self.random.choice, x.shape[-1]
         groups = pick([n for n in (1, 1, 2, channels) if channels % n == 0])
         kernel, strides, dilations = (
-            [pick(choices) for _ in x.shape[2:]] for choices in ([1, 2, 3, 3], [1, 1, 2], [1, 1, 1, 2])
+            [pick(choices) for _ in x.shape[2:]]
+            for choices in ([1, 2, 3, 3], [1, 1, 2], [1, 1, 1, 2])
         )
         spans = [(n - 1) * gap for n, gap in zip(kernel, dilations, strict=True)]
         before = [self.random.randint(0, span) for span in spans]

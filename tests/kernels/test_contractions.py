@@ -30,7 +30,9 @@ def test_batches(check):
     def products(x, y):
         return T.matmul(x, y), T.matmul(T.move_axis(y, -1, -2), weights(3, 5, 20))
 
-    check(products, f32("b", 1, "m", 5), f32(3, 5, "n"), sizes=sweep(b=[0, 2], m=[1, 14], n=[1, 18]))
+    check(
+        products, f32("b", 1, "m", 5), f32(3, 5, "n"), sizes=sweep(b=[0, 2], m=[1, 14], n=[1, 18])
+    )
 
 
 @pytest.mark.parametrize("dtype", [T.F64, T.I32, T.I64, T.U32], ids=str)
@@ -134,4 +136,8 @@ def test_convolution_with_dynamic_weights(check):
     sizes = sweep(h=[1, 6], c=[0, 1, 18], k=[1, 3], m=[0, 1, 70])
     check(padded, f32(2, "h", 7, "c"), f32("k", "k", "c", "m"), sizes=sizes)
     grouped = f32(1, "h", 20), f32(3, 10, 6)
-    check(lambda x, filters: convolve(x, filters, before=2, groups=2), *grouped, sizes=sweep(h=[1, 15]))
+    check(
+        lambda x, filters: convolve(x, filters, before=2, groups=2),
+        *grouped,
+        sizes=sweep(h=[1, 15]),
+    )

@@ -43,7 +43,9 @@ def test_matrices(check, name):
 
 
 def test_sizes_that_are_1_only_at_run_time(check):
-    sizes = [{"k": k, "m": m, "n": n} for k, m, n in [(1, 3, 17), (17, 3, 17), (9, 2, 1), (1, 4, 0)]]
+    sizes = [
+        {"k": k, "m": m, "n": n} for k, m, n in [(1, 3, 17), (17, 3, 17), (9, 2, 1), (1, 4, 0)]
+    ]
     check(lambda x, y: x - y, f32("m", "n"), f32("k"), sizes=sizes)
 
 
@@ -58,7 +60,9 @@ def test_moving_elements_of_every_width(check, dtype):
 @pytest.mark.parametrize("axes", [(1,), (0, 2), (1, 2)], ids=str)
 def test_reductions_over_several_axes(check, axes):
     sizes = sweep(a=[0, 1, 3], b=[1, 20], c=[0, 5, 16, 37])
-    check(lambda x: [T.reduce("min", x, axes), layer_norm(x, axes)], f32("a", "b", "c"), sizes=sizes)
+    check(
+        lambda x: [T.reduce("min", x, axes), layer_norm(x, axes)], f32("a", "b", "c"), sizes=sizes
+    )
 
 
 @pytest.mark.parametrize("length", [2, 7, 16, 64, 100])
@@ -135,4 +139,8 @@ def test_nothing_is_read_from_an_empty_tensor(check):
     def first_element_repeated(x):
         return T.remap(x, [x.shape[0]], lambda i: (0, 0))
 
-    check(lambda x: [first_row_repeated(x), first_element_repeated(x)], f32("m", 4), sizes=sweep(m=[0, 2]))
+    check(
+        lambda x: [first_row_repeated(x), first_element_repeated(x)],
+        f32("m", 4),
+        sizes=sweep(m=[0, 2]),
+    )
