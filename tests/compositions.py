@@ -18,37 +18,12 @@ _LARGEST_TENSOR = 200_000
 class Composer:
     """Every method in `MOVES` makes a new tensor from `x` and, perhaps, from earlier ones."""
 
-    MOVES = [
-        "unary",
-        "unary",
-        "binary",
-        "binary",
-        "binary",
-        "fresh",
-        "select",
-        "permute",
-        "permute",
-        "merge",
-        "split",
-        "narrow",
-        "flip",
-        "pad",
-        "concat",
-        "take",
-        "reduce",
-        "reduce",
-        "normalize",
-        "softmax",
-        "matmul",
-        "matmul",
-        "gram",
-        "attend",
-        "convolve",
-        "accumulate",
-        "expand",
-        "scatter",
-        "position",
-    ]
+    MOVES = (
+        "unary", "unary", "binary", "binary", "binary", "fresh", "select", "permute", "permute",
+        "merge", "split", "narrow", "flip", "pad", "concat", "take", "reduce", "reduce",
+        "normalize", "softmax", "matmul", "matmul", "gram", "attend", "convolve", "accumulate",
+        "expand", "scatter", "position",
+    )  # fmt: skip
 
     def __init__(self, seed, inputs):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)

@@ -13,56 +13,15 @@ _DTYPES = [np.float32] * 5 + [np.float64, np.int32, np.int64, np.int64, np.uint8
 _LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 6, 8, 17]
 _MOST_ELEMENTS = 20_000
 
-_UNARY = [
-    "Abs",
-    "Neg",
-    "Relu",
-    "Sigmoid",
-    "Tanh",
-    "Erf",
-    "Floor",
-    "Ceil",
-    "Round",
-    "Sign",
-    "Softplus",
-    "Softsign",
-    "Elu",
-    "Selu",
-    "HardSigmoid",
-    "HardSwish",
-    "LeakyRelu",
-    "Gelu",
-    "Mish",
-    "Identity",
-    "Not",
-    "BitwiseNot",
-    "IsNaN",
-    "IsInf",
-    "Atan",
-    "Size",
-    "Shape",
-    "NonZero",
-    "GlobalAveragePool",
-]
-_BINARY = [
-    "Add",
-    "Add",
-    "Sub",
-    "Mul",
-    "Mul",
-    "Div",
-    "Max",
-    "Min",
-    "Mean",
-    "Sum",
-    "Equal",
-    "Less",
-    "GreaterOrEqual",
-    "And",
-    "Xor",
-    "BitwiseOr",
-    "PRelu",
-]
+_UNARY = (
+    "Abs", "Neg", "Relu", "Sigmoid", "Tanh", "Erf", "Floor", "Ceil", "Round", "Sign", "Softplus",
+    "Softsign", "Elu", "Selu", "HardSigmoid", "HardSwish", "LeakyRelu", "Gelu", "Mish", "Identity",
+    "Not", "BitwiseNot", "IsNaN", "IsInf", "Atan", "Size", "Shape", "NonZero", "GlobalAveragePool",
+)  # fmt: skip
+_BINARY = (
+    "Add", "Add", "Sub", "Mul", "Mul", "Div", "Max", "Min", "Mean", "Sum", "Equal", "Less",
+    "GreaterOrEqual", "And", "Xor", "BitwiseOr", "PRelu",
+)  # fmt: skip
 _REDUCTIONS = ["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp"]
 
 
@@ -74,38 +33,12 @@ def reference_answers(model, feed):
 class RandomGraph:
     """Each of `MOVES` proposes a node that reads `x`; it is kept if both oracles can run it."""
 
-    MOVES = [
-        "unary",
-        "unary",
-        "binary",
-        "binary",
-        "binary",
-        "where",
-        "clip",
-        "cast",
-        "reduce",
-        "reduce",
-        "along_axis",
-        "transpose",
-        "reshape",
-        "unsqueeze",
-        "slice",
-        "concat",
-        "split",
-        "pad",
-        "expand",
-        "tile",
-        "gather",
-        "gather_elements",
-        "trilu",
-        "matmul",
-        "matmul",
-        "gemm",
-        "convolve",
-        "pool",
-        "resize",
-        "normalize",
-    ]
+    MOVES = (
+        "unary", "unary", "binary", "binary", "binary", "where", "clip", "cast", "reduce", "reduce",
+        "along_axis", "transpose", "reshape", "unsqueeze", "slice", "concat", "split", "pad",
+        "expand", "tile", "gather", "gather_elements", "trilu", "matmul", "matmul", "gemm",
+        "convolve", "pool", "resize", "normalize",
+    )  # fmt: skip
 
     def __init__(self, seed):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)

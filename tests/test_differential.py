@@ -77,13 +77,15 @@ KNOWN_TRAPS = {
         np.zeros(0, np.float32),
     ),
     "a logarithm of huge exponentials": (
-        "g (float[2,3] x) => (y) <int64[1] axes = {1}> { y = ReduceLogSumExp<keepdims=0>(x, axes) }",
+        """g (float[2,3] x) => (y) <int64[1] axes = {1}> {
+            y = ReduceLogSumExp<keepdims=0>(x, axes) }""",
         np.float32([[100, 88, 50], [200, -10, 1]]),
         np.float32([100.00001, 200]),
     ),
     "a window that hangs over the end": (
         """g (float[1,1,5] x) => (y) {
-            y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x) }""",
+            y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)
+        }""",
         np.float32([[[1, 2, 3, 4, 5]]]),
         np.float32([[[1.5, 3.5, 5]]]),
     ),

@@ -38,7 +38,7 @@ def test_a_wide_concatenation():
 
 def test_sizes_that_nest_deeply():
     def shrink(x, n):
-        return T.narrow(x, 0, 0, x.shape[0] - dims.minimum(x.shape[0] // 3, 1))
+        return T.narrow(x, 0, 0, dims.maximum(x.shape[0] - 1, 0))
 
     x = floats(2000, 2)
     [got] = Compiled(chain(300, shrink), f32("m", 2)).run(x)
