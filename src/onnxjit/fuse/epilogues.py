@@ -11,6 +11,7 @@ from onnxjit.tensor.movement import Rearrangement
 from onnxjit.tensor.pointwise import Pointwise
 
 _LONGEST_EPILOGUE = 48
+_LONGEST_WIDENING = 5
 _FEW_COLUMNS = 4
 _FEW_ELEMENTS = 4096
 
@@ -43,7 +44,7 @@ def keeps_elements(reader: Tensor, source: Tensor) -> bool:
 
 def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> list[Tensor]:
     """Take in readers one by one; stop at the last tensor that alone is read from outside."""
-    members, length = [contraction], 1
+    members, exits = [contraction], [1]
     waiting = set(graph.readers[contraction])
     while waiting and members[-1] not in graph.demands and len(members) < _LONGEST_EPILOGUE:
         reader = min(waiting, key=graph.position.__getitem__)
@@ -53,6 +54,8 @@ def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> list
         waiting.remove(reader)
         members.append(reader)
         if not waiting:
-            length = len(members)
+            exits.append(len(members))
         waiting.update(graph.readers[reader])
-    return members[:length]
+    # Readers can turn bytes into floats for less than it costs to store floats.
+    near_the_end = [length for length in reversed(exits) if exits[-1] - length <= _LONGEST_WIDENING]
+    return members[: min(near_the_end, key=lambda length: members[length - 1].dtype.itemsize)]

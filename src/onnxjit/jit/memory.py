@@ -101,9 +101,9 @@ class Pointer:
     def set_pointer(self, index: Integer, pointer: Pointer) -> None:
         builder().do(f"store {pointer}, {self.view(I64) + index}")
 
-    def prefetch(self, *, level: int = 2, write: bool = False) -> None:
-        """Start bringing this address, which need not be valid, into a level of the cache."""
-        settings = (literal(number, I32) for number in (write, 4 - level, 1))
+    def prefetch(self) -> None:
+        """Start bringing this address, which need not be valid, into the L2 cache."""
+        settings = (literal(number, I32) for number in (0, 2, 1))
         builder().do(call_text("llvm.prefetch.p0", "void", self, *settings))
 
     @property

@@ -16,7 +16,7 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
-from onnxjit.kernels.gemm import Epilogue
+from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.panels import pack_panel
 from onnxjit.kernels.point import Point, vector_width, wide_vector
 from onnxjit.kernels.tile import Operands, Tile

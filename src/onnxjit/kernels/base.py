@@ -11,7 +11,7 @@ from onnxjit.runtime.threads import MOST_THREADS
 THREADS = dims.symbol("#threads", 1, MOST_THREADS, guess=2)
 
 _CYCLES_WORTH_A_THREAD = 4000
-_CYCLES_WORTH_STEALING = 150_000
+_CYCLES_WORTH_STEALING = 60_000
 _MOST_TASKS_PER_THREAD = 8
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,16 +11,17 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.panels import Panels, Slab
-from onnxjit.kernels.point import Point, wide_vector
-from onnxjit.kernels.strides import lane_stride, typical_stride
+from onnxjit.kernels.point import Point
+from onnxjit.kernels.strides import typical_stride
 from onnxjit.kernels.tile import CACHE_LINE, Ahead, Operands, Tile, Turn
 
-_SLAB_BYTES = int(os.environ.get("SB", 128)) << 10
+_SLAB_BYTES = 128 << 10
 """How much of a panel is used on all the rows of a block before going deeper."""
 _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
-_STREAMED_ROWS, _RESIDENT_ROWS = int(os.environ.get("SR", 288)), int(os.environ.get("RR", 24))
+_STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
 
 
 @dataclass(frozen=True)
@@ -45,58 +45,6 @@ class Rows:
         return k.select(
             point.holds(self.margins), addresses, job.buffer(self.padding_slot, k.U8).address
         )
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """What becomes of each finished sum."""
-
-    row: Symbol
-    column: Symbol
-    total: E.Given
-    store: E.Store
-
-    def emit(
-        self,
-        point: Point,
-        sums: k.Pointer,
-        tile: Tile,
-        first_row: k.Integer,
-        height: k.Integer,
-        first_column: k.Integer,
-    ) -> None:
-        stop = k.smaller(first_column + tile.width, point.job.size(self.column.extent))
-        width = wide_vector(self.column, self.store.value, self.store.offset, within=tile.width)
-        width = width if tile.width % width == 0 else tile.lanes
-        for columns in point.between(self.column, first_column, stop, width):
-            columns.hoist(self.store.value, [self.row])
-            place = sums + (columns.lanes.start - first_column)
-            for row in k.loop(height):
-                here = columns.at({self.row: first_row + row})
-                here.give(self.total, place[k.Lanes(row * tile.width, here.lanes.width)])
-                here.store(self.store)
-
-    def prefetch(
-        self, point: Point, tile: Tile, first_row: k.Integer, first_column: k.Integer
-    ) -> None:
-        """Start fetching what a tile's epilogue will read and write, if that lies in rows."""
-        loads = (
-            load
-            for load in E.loads(self.store.value)
-            if {self.row, self.column}
-            <= load.symbols
-            <= self.total.symbols | dims.symbols_of(self.row.extent, self.store.offset)
-        )
-        target = E.Load(self.store.value.dtype, self.store.slot, self.store.offset)
-        places = [
-            p for p in (target, *loads) if lane_stride(p.offset, self.column, tile.lanes) == 1
-        ]
-        for row in k.loop(first_row, first_row + tile.rows):
-            here = point.at({self.row: row})
-            here.hoist_sizes([place.offset for place in places], [self.column])
-            for place in places:
-                for column in range(0, tile.width, CACHE_LINE // place.dtype.itemsize):
-                    here.at({self.column: first_column + column}).address(place).prefetch()
 
 
 @dataclass(frozen=True)
@@ -187,22 +135,8 @@ class Gemm(Kernel):
                     sums += number * tile.rows * tile.width
                 pointers = table + (number * all_taps + slab.first_tap) * tile.rows
                 operands = Operands(height, pointers, sums, adds=~is_first)
-                if int(os.environ.get("PF", 0)):
-                    with k.when(is_last):
-                        lead = self._most_block_tiles * tile.rows if self._is_resident else 0
-                        self.epilogue.prefetch(point, tile, first_row + lead, panel * tile.width)
-                if self._is_resident and int(os.environ.get("PA", 0)):
-                    start_ = pointers.pointer_at((all_taps - 1) * tile.rows, k.U8)
-                    span = self._row_bytes * tile.rows
-                    share = k.smaller(
-                        k.ceildiv(span, job.size(self._panels * self._steps * self.tap.extent)),
-                        CACHE_LINE,
-                    )
-                    ahead = Ahead(
-                        start_
-                        + (span * self._most_block_tiles + panel * share * slab.taps * slab.steps),
-                        share,
-                    )
+                if self._is_resident:
+                    ahead = self._rows_ahead(job, slab, pointers, panel)
                     tile.multiply(
                         operands,
                         weights,
@@ -217,6 +151,16 @@ class Gemm(Kernel):
                     )
                 with k.when(is_last):
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
+
+    def _rows_ahead(self, job: Job, slab: Slab, pointers: k.Pointer, panel: k.Integer) -> Ahead:
+        """Between them, the panels fetch the rows of this tile's successor in the next block."""
+        steps, tile_bytes = self.tap.extent * self._steps, self._row_bytes * self.tile.rows
+        share = job.size(dims.minimum(dims.ceildiv(tile_bytes, self._panels * steps), CACHE_LINE))
+        done = panel * job.size(steps) + slab.first_tap * job.size(self._steps) + slab.first_step
+        newest = pointers.pointer_at(
+            (job.size(self.tap.most) - slab.first_tap) * self.tile.rows, k.U8
+        )
+        return Ahead(newest + (tile_bytes * self._most_block_tiles + done * share), share)
 
     def _slabs(self, point: Point, panel: k.Integer) -> Iterator[Slab]:
         job, column, width = point.job, self.epilogue.column, self.tile.width

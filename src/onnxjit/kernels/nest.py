@@ -186,16 +186,36 @@ def _merge_loops(loops: list[Symbol], store: E.Store) -> tuple[list[Symbol], E.S
     """Join neighbouring loops that every offset treats as one."""
     parts = E.walk(store.value)
     nests = [loops, *(part.loops for part in parts if isinstance(part, E.Fold))]
-    sizes = {store.offset, *(size for part in parts for size in part.sizes)}
     for outer, inner in (pair for nest in nests for pair in itertools.pairwise(nest)):
         together = all((outer in nest) == (inner in nest) for nest in nests)
+        value = _with_flat_margins(store.value, outer, inner)
+        sizes = {store.offset, *(size for part in E.walk(value) for size in part.sizes)}
         if together and all(_steps_as_one(size, outer, inner) for size in sizes):
             merged = dims.counter(outer.name + inner.name, outer.extent * inner.extent)
             values: dict[Symbol, Size] = {outer: 0, inner: merged}
-            offset, value = dims.substitute(store.offset, values), E.substitute(store.value, values)
+            offset, value = dims.substitute(store.offset, values), E.substitute(value, values)
             remaining = [merged if loop is inner else loop for loop in loops if loop is not outer]
             return _merge_loops(remaining, E.Store(store.slot, offset, value))
     return loops, store
+
+
+def _with_flat_margins(value: E.Expr, outer: Symbol, inner: Symbol) -> E.Expr:
+    """Restate edges along `outer` as edges along both loops, if `inner` is too short for a vector."""
+    if inner.high >= _SHORTEST_VECTOR_FOLD:
+        return value
+
+    def flat(margin: Size) -> Size:
+        step = dims.stride_along(margin, outer) if inner not in dims.symbols_of(margin) else None
+        if step not in (1, -1):
+            return margin
+        return margin * inner.extent + (inner if step == 1 else inner.most - inner)
+
+    def change(part: E.Expr) -> E.Expr:
+        if not isinstance(part, E.Choose):
+            return part
+        return E.Choose(part.dtype, tuple(map(flat, part.margins)), part.inside, part.outside)
+
+    return E.transform(value, change)
 
 
 def _steps_as_one(size: Size, outer: Symbol, inner: Symbol) -> bool:

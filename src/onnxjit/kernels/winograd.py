@@ -19,8 +19,9 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
+from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.minimal_filter import MinimalFilter
-from onnxjit.kernels.point import Point, wide_vector
+from onnxjit.kernels.point import Point
 from onnxjit.kernels.products import cut_into_panels
 from onnxjit.kernels.tile import Operands, Tile, Turn
 from onnxjit.tensor import Array
@@ -64,13 +65,11 @@ class Winograd(Kernel):
     down: Axis
     across: Axis
     channel: Symbol
-    column: Symbol
     source: E.Expr
     """A function of the image, the axes' sources and the channel."""
     transformed_slot: int
     plain_slot: int
-    total: E.Given
-    store: E.Store
+    epilogue: Epilogue
 
     @staticmethod
     def pack(
@@ -86,7 +85,7 @@ class Winograd(Kernel):
         return tasks_for(self._blocks * self._panels, products // (2 * self.tile.lanes))
 
     def operations(self) -> Size:
-        loops = self.image, self.down.result, self.across.result, self.channel, self.column
+        loops = self.image, self.down.result, self.across.result, self.channel, self.epilogue.column
         taps = self.down.filter.taps * self.across.filter.taps
         return 2 * taps * dims.product(loop.extent for loop in loops)
 
@@ -95,8 +94,8 @@ class Winograd(Kernel):
 
     def emit(self, job: Job) -> None:
         origin = Point(job)
-        for value in (self.source, self.store.value):
-            origin.hoist(value, [self.image, *self._space, self.channel, self.column])
+        for value in (self.source, self.epilogue.store.value):
+            origin.hoist(value, [self.image, *self._space, self.channel, self.epilogue.column])
         inputs, products = job.scratch(k.F32), job.scratch(k.F32, self._products_offset)
         rows = k.stack(k.I64, self._block_patches)
         patches, blocks, ready = job.size(self._patches), job.size(self._blocks), k.Variable(-1)
@@ -233,27 +232,24 @@ class Winograd(Kernel):
                 patch.memory[k.Lanes((row * across.points + column) * width, width)] = total.value
 
     def _finish(self, patch: Patch, first_column: k.Integer) -> None:
-        job, width = patch.point.job, self.tile.width
-        stop = k.smaller(first_column + width, job.size(self.column.extent))
+        for filters in self.epilogue.across(patch.point, self.tile, first_column):
+            filters.hoist(self.epilogue.store.value, self._space)
+            for here, sums in self._each_output(patch, filters):
+                self.epilogue.finish(here, sums + (here.lanes.start - first_column))
+
+    def _each_output(self, patch: Patch, point: Point) -> Iterator[tuple[Point, k.Pointer]]:
         rows, columns = (
-            self._outputs_inside(job, a, n)
+            self._outputs_inside(point.job, a, n)
             for a, n in ((self.down, patch.top), (self.across, patch.left))
         )
-        lanes = wide_vector(self.column, self.store.value, self.store.offset, within=width)
-        for filters in patch.point.between(self.column, first_column, stop, lanes):
-            filters.hoist(self.store.value, self._space)
-            for row in k.loop(rows):
-                for column in k.loop(columns):
-                    y, x = (
-                        patch.top + row * self.down.dilation,
-                        patch.left + column * self.across.dilation,
-                    )
-                    here = filters.at({self.down.result: y, self.across.result: x})
-                    place = (row * self.across.filter.points + column) * width + (
-                        here.lanes.start - first_column
-                    )
-                    here.give(self.total, patch.memory[k.Lanes(place, here.lanes.width)])
-                    here.store(self.store)
+        for row in k.loop(rows):
+            for column in k.loop(columns):
+                y, x = (
+                    patch.top + row * self.down.dilation,
+                    patch.left + column * self.across.dilation,
+                )
+                sums = patch.memory + (row * self.across.filter.points + column) * self.tile.width
+                yield point.at({self.down.result: y, self.across.result: x}), sums
 
     @staticmethod
     def _locate(
@@ -304,7 +300,7 @@ class Winograd(Kernel):
 
     @property
     def _panels(self) -> int:
-        return -(-(self.column.high + 1) // self.tile.width)
+        return -(-(self.epilogue.column.high + 1) // self.tile.width)
 
     @cached_property
     def _patches(self) -> Size:

@@ -172,19 +172,7 @@ class _Convolution:
         at = image, *(axis.result for axis in axes[lone]), column
         end = lower_epilogue(self.storage, reader, self.group, at, at, tile.lanes)
         return reader.launch(
-            Winograd(
-                tile,
-                image,
-                axes[0],
-                axes[1],
-                channel,
-                column,
-                source,
-                transformed,
-                plain,
-                end.total,
-                end.store,
-            )
+            Winograd(tile, image, axes[0], axes[1], channel, source, transformed, plain, end)
         )
 
     def _margins(self, place: dims.Index | list[Size]) -> tuple[Size, ...]:

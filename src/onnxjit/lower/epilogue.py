@@ -8,7 +8,7 @@ from onnxjit.fuse.graph import Demand, Graph
 from onnxjit.fuse.groups import Group
 from onnxjit.fuse.reads import index_backward, index_forward
 from onnxjit.kernels import expr as E
-from onnxjit.kernels.gemm import Epilogue
+from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.strides import lane_stride
 from onnxjit.lower.placement import Placement, axis_order, in_order, new_buffer
 from onnxjit.lower.reader import Reader

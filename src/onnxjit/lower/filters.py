@@ -14,9 +14,10 @@ from onnxjit.tensor.contraction import Conv
 _MOST_ERROR_GROWTH = 11
 """That of the textbook F(4×4, 3×3), which other runtimes use by default."""
 _FEWEST_CHANNELS = 12
-_WEIGHT_BYTES_PER_CYCLE = 8
+_WEIGHT_BYTES_PER_CYCLE = 6
 _CYCLES_PER_TRANSFORMED_VECTOR = 2.5
 _CYCLES_PER_TILE = 40
+_CYCLES_PER_POINT = 12
 
 
 def choose_filters(
@@ -58,7 +59,9 @@ def choose_filters(
             _CYCLES_PER_TRANSFORMED_VECTOR * (0.5 + passes / 2) * (channels + columns) / tile.lanes
         )
         calls = _CYCLES_PER_TILE * columns / (tile.width * tile.rows)
-        return product_cycles(patches, points * channels) + patches * points * (transforms + calls)
+        return product_cycles(patches, points * channels) + patches * points * (
+            transforms + calls + _CYCLES_PER_POINT
+        )
 
     pairs = itertools.product(*map(MinimalFilter.all_for, (1, *window)[-2:]))
     accurate = [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]

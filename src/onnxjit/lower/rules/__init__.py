@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from onnxjit.jit import Target
-from onnxjit.lower.rules import algebra, convolutions, division, groups, narrow, reductions
+from onnxjit.lower.rules import (
+    algebra,
+    convolutions,
+    division,
+    groups,
+    narrow,
+    reductions,
+    requantize,
+)
 from onnxjit.options import Precision
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.traversal import Rule, rewrite
@@ -27,7 +35,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     ]
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))
-    for rules in (first, second, [convolutions.pad_thin_convolution]):
+    for rules in (first, second, [convolutions.pad_thin_convolution, requantize.fold_output_scale]):
         block = rewrite(block, partial(_first_that_applies, rules))
     return block
 
