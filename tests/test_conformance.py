@@ -47,14 +47,6 @@ KNOWN_FAILURES = {
     "It counts what ceil_mode adds as padding, which neither onnxjit nor ONNX Runtime does.": [
         "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     ],
-    "At GELU(-4) it needs erf to the last bit of float32; the vector erf is 2 ULP off there.": [
-        "test_geglu",
-        "test_geglu_expanded",
-        "test_geglu_approximate_none",
-        "test_geglu_approximate_none_expanded",
-        "test_geglu_float16",
-        "test_geglu_float16_expanded",
-    ],
 }
 
 

@@ -40,6 +40,19 @@ def test_conv_transpose(kernel, attributes, wrap):
 
 
 @pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [(3, 2, 1), (4, 2, 1), (2, 3, 1), (3, 2, 2), (5, 4, 6), (4, 3, 2)],
+)
+def test_conv_transpose_keeps_a_nan_to_the_outputs_that_read_it(kernel, stride, dilation):
+    x = normal(1, 2, 5, 4)
+    x[0, 1, 2, 1] = np.nan
+    attributes = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [1, 3, 0, 1]}
+    assert_like_ort(
+        *node("ConvTranspose", x, normal(2, 3, kernel, kernel), normal(3), **attributes)
+    )
+
+
+@pytest.mark.parametrize(
     ("op", "extra"),
     [
         ("MaxPool", {}),

@@ -1,26 +1,40 @@
-"""Transposed convolution, as an ordinary one that computes every phase of the stride at once.
+"""Transposed convolution, as ordinary ones that each compute several phases of the stride.
 
-Before cropping, output `row * stride + phase` is the sum over `j` of input `row - j` times tap
-`j * stride + phase`. So each phase is a set of filters, and a view interleaves their results.
+Before cropping, tap `t` adds input `i` to output `i * stride + t * dilation`. So each phase of the
+stride has taps of its own, which make a set of filters, and a view interleaves their results.
+Phases with fewer taps get a convolution of their own: zero taps would spread a NaN.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
 from onnxjit.ops.arguments import require_attribute
-from onnxjit.ops.convolution import kernel_of, with_bias
+from onnxjit.ops.convolution import kernel_of
 from onnxjit.ops.registry import operator
 from onnxjit.ops.windows import Slide, per_axis, slides_over, space_of
 from onnxjit.tensor import Tensor
 
 
-class _Phases(NamedTuple):
-    """One axis: the result is `length` elements of the uncropped output, from `start` on."""
+class _Band(NamedTuple):
+    """Neighbouring phases that read the same inputs."""
+
+    phases: int
+    first_tap: int
+    """That of the first phase."""
+    taps: int
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The result is `length` elements of the uncropped output, from `start` on."""
 
     slide: Slide
     start: Size
@@ -28,32 +42,52 @@ class _Phases(NamedTuple):
 
     @property
     def dilation(self) -> int:
-        """The part of the dilation that the ordinary convolution can keep."""
-        whole, rest = divmod(self.slide.dilation, self.slide.stride)
-        return 1 if rest else whole
+        """How far apart the inputs of a phase lie."""
+        return self.slide.dilation // math.gcd(self.slide.dilation, self.slide.stride)
 
     @property
-    def spacing(self) -> int:
-        """The other part, which spreads the weights."""
-        return self.slide.dilation // self.dilation
+    def tap_step(self) -> int:
+        """How far apart the taps of a phase lie."""
+        return self.slide.stride // math.gcd(self.slide.dilation, self.slide.stride)
 
-    @property
-    def taps(self) -> Size:
-        return (self.slide.kernel - 1) * self.spacing // self.slide.stride + 1
+    @cached_property
+    def bands(self) -> list[_Band]:
+        kernel = T.static_size(self.slide.kernel, "the size of the kernel")
+        stride, dilation = self.slide.stride, self.slide.dilation
+        first_taps = {tap * dilation % stride: tap for tap in range(min(kernel, self.tap_step))}
+        bands: list[_Band] = []
+        covered = 0
+        for phase, tap in sorted(first_taps.items()):
+            taps = len(range(tap, kernel, self.tap_step))
+            if phase > covered:
+                bands.append(_Band(phase - covered, 0, 0))
+            if dilation == 1 and bands and bands[-1].taps == taps:
+                bands[-1] = bands[-1]._replace(phases=bands[-1].phases + 1)
+            else:
+                bands.append(_Band(1, tap, taps))
+            covered = phase + 1
+        return [*bands, _Band(stride - covered, 0, 0)] if covered < stride else bands
 
-    @property
-    def before(self) -> Size:
-        """Full padding, less the rows that are cropped whole."""
-        return (self.taps - 1) * self.dilation - self.skipped_rows
-
-    @property
+    @cached_property
     def skipped_rows(self) -> Size:
-        return dims.minimum(self.start // self.slide.stride, (self.taps - 1) * self.dilation)
+        """A *row* is one output of each phase. These are cropped whole, and never computed."""
+        least_reach = min((self._reach(band) for band in self.bands if band.taps), default=0)
+        return dims.minimum(self.start // self.slide.stride, least_reach)
 
-    @property
-    def after(self) -> Size:
-        rows = dims.ceildiv(self.start + self.length, self.slide.stride)
-        return dims.maximum(rows - self.slide.size, 0)
+    @cached_property
+    def end_row(self) -> Size:
+        wanted = dims.ceildiv(self.start + self.length, self.slide.stride)
+        return dims.maximum(wanted, self.slide.size + max(map(self._delay, self.bands)))
+
+    def padding(self, band: _Band) -> tuple[Size, Size]:
+        after = self.end_row - self.slide.size - self._delay(band)
+        return self._reach(band) - self.skipped_rows, after
+
+    def _delay(self, band: _Band) -> int:
+        return band.first_tap * self.slide.dilation // self.slide.stride
+
+    def _reach(self, band: _Band) -> int:
+        return self._delay(band) + (band.taps - 1) * self.dilation
 
 
 @operator("ConvTranspose")
@@ -82,24 +116,20 @@ def conv_transpose(
     axes = [
         _crop(s, extras[i], wanted[i] if wanted else None, auto_pad) for i, s in enumerate(slides)
     ]
-    strides, filters = [slide.stride for slide in slides], weights.shape[1]
-    y = T.convolve(
-        T.move_axis(x, 1, -1),
-        _weights_by_phase(weights, axes, group),
-        strides=[1] * rank,
-        dilations=[axis.dilation for axis in axes],
-        before=[axis.before for axis in axes],
-        after=[axis.after for axis in axes],
-        groups=group,
-    )
+    strides, (channels, filters) = [slide.stride for slide in slides], weights.shape[:2]
+    T.require(dims.equal(channels % group, 0), channels, f" channels do not make {group} groups")
     if bias is not None:
         T.require_equal(bias.size, group * filters, "the numbers of biases and of filters")
-        tiled = T.expand(
-            T.reshape(bias, (group, 1, filters)), (group, dims.product(strides), filters)
-        )
-        y = with_bias(y, T.reshape(tiled, [tiled.size]))
-    batch, *rows, _ = y.shape
-    y = T.reshape(y, (batch, *rows, group, *strides, filters))
+        bias = T.reshape(bias, (group, 1, filters))
+
+    def all_phases(chosen: Sequence[_Band]) -> Tensor:
+        if len(chosen) == rank:
+            return _convolve(T.move_axis(x, 1, -1), weights, bias, group, axes, chosen)
+        parts = [all_phases([*chosen, band]) for band in axes[len(chosen)].bands]
+        return T.concat(parts, rank + 2 + len(chosen))
+
+    y = all_phases([])
+    batch, *rows = y.shape[: rank + 1]
     interleaved = [axis for i in range(rank) for axis in (1 + i, rank + 2 + i)]
     y = T.permute(y, (0, *interleaved, rank + 1, -1))
     y = T.reshape(y, (batch, *map(dims.product, zip(rows, strides, strict=True)), group * filters))
@@ -108,7 +138,7 @@ def conv_transpose(
     return T.move_axis(y, -1, 1)
 
 
-def _crop(slide: Slide, extra: int, wanted: int | None, auto_pad: str) -> _Phases:
+def _crop(slide: Slide, extra: int, wanted: int | None, auto_pad: str) -> _Axis:
     full = slide.stride * (slide.size - 1) + slide.span + extra
     if wanted is None and not auto_pad.startswith("SAME"):
         start, length = slide.before, full - slide.before - slide.after
@@ -116,31 +146,53 @@ def _crop(slide: Slide, extra: int, wanted: int | None, auto_pad: str) -> _Phase
         length = slide.size * slide.stride if wanted is None else wanted
         start = (dims.maximum(full - length, 0) + int(auto_pad != "SAME_UPPER")) // 2
     T.require(dims.at_most(0, length), "the padding is longer than the output of ", full)
-    return _Phases(slide, start, length)
+    return _Axis(slide, start, length)
 
 
-def _weights_by_phase(weights: Tensor, axes: Sequence[_Phases], groups: int) -> Tensor:
+def _convolve(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    groups: int,
+    axes: Sequence[_Axis],
+    bands: Sequence[_Band],
+) -> Tensor:
+    """A band of each axis, as [N, *rows, groups, *phases, M / groups]."""
+    phases, filters = [band.phases for band in bands], weights.shape[1]
+    rows = (x.shape[0], *(axis.end_row - axis.skipped_rows for axis in axes))
+    columns = groups * math.prod(phases) * filters
+    if all(band.taps for band in bands):
+        before, after = zip(*map(_Axis.padding, axes, bands), strict=True)
+        y = T.convolve(
+            x,
+            _weights_by_phase(weights, groups, axes, bands),
+            strides=[1] * len(axes),
+            dilations=[axis.dilation for axis in axes],
+            before=before,
+            after=after,
+            groups=groups,
+        )
+    else:
+        y = T.full((*rows, columns), 0, x.dtype)
+    if bias is not None:
+        y += T.reshape(T.expand(bias, (groups, math.prod(phases), filters)), [columns])
+    return T.reshape(y, (*rows, groups, *phases, filters))
+
+
+def _weights_by_phase(
+    weights: Tensor, groups: int, axes: Sequence[_Axis], bands: Sequence[_Band]
+) -> Tensor:
     """[C, M / groups, *kernel] as [*taps, C / groups, groups * phases * M / groups]."""
-    channels, filters, rank = weights.shape[0], weights.shape[1], len(axes)
-    T.require(dims.equal(channels % groups, 0), channels, f" channels do not make {groups} groups")
-    depth = channels // groups
-    for i, axis in enumerate(axes, 2):
-        spread = _extended(T.unsqueeze(weights, i + 1), i + 1, axis.spacing)
-        shape = (*weights.shape[:i], weights.shape[i] * axis.spacing, *weights.shape[i + 1 :])
-        weights = _extended(T.reshape(spread, shape), i, axis.taps * axis.slide.stride)
+    depth, filters, rank = weights.shape[0] // groups, weights.shape[1], len(axes)
 
     def reads(index: Index) -> Index:
         channel, group, *phases, filter_ = index[rank:]
-        places = zip(axes, index[:rank], phases, strict=True)
-        taps = ((a.taps - 1 - tap) * a.slide.stride + phase for a, tap, phase in places)
+        taps = (
+            band.first_tap + phase + (band.taps - 1 - tap) * axis.tap_step
+            for axis, band, tap, phase in zip(axes, bands, index[:rank], phases, strict=True)
+        )
         return (group * depth + channel, filter_, *taps)
 
-    rows = (*(axis.taps for axis in axes), depth)
-    columns = (groups, *(axis.slide.stride for axis in axes), filters)
+    rows = (*(band.taps for band in bands), depth)
+    columns = (groups, *(band.phases for band in bands), filters)
     return T.reshape(T.remap(weights, (*rows, *columns), reads), (*rows, dims.product(columns)))
-
-
-def _extended(x: Tensor, axis: int, length: Size) -> Tensor:
-    """Append zeros along `axis` until it has at least this length."""
-    after = [dims.maximum(length - n, 0) if i == axis else 0 for i, n in enumerate(x.shape)]
-    return T.pad(x, [0] * x.rank, after, T.constant(0, x.dtype))
