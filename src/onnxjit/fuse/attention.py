@@ -37,9 +37,9 @@ def find_attention(graph: Graph, groups: dict[Tensor, Group]) -> dict[Group, Att
             continue
         for scores in (groups[tensor] for tensor in weights.reads if tensor in groups):
             is_private = readers[scores.root] == [weights] and scores.root not in graph.demands
-            if is_private and _multiplies_activations(scores) and scores not in found:
-                if (read := _reads_own_row(weights, scores)) is not None:
-                    found[group] = AttentionGroups(scores, weights, read)
+            is_free = is_private and _multiplies_activations(scores) and scores not in found
+            if is_free and (read := _reads_own_row(weights, scores)) is not None:
+                found[group] = AttentionGroups(scores, weights, read)
     return {group: parts for group, parts in found.items() if parts.scores not in found}
 
 
@@ -50,8 +50,8 @@ def _multiplies_activations(group: Group) -> bool:
 
 
 def _reads_own_row(weights: Group, scores: Group) -> Index | None:
-    """Each weight must come from the score in its own row and column, and the others of that row."""
-    *heads, row, key = index = dims.counters(weights.root.shape)
+    """Each weight must come from the score in its own place, and the others of that row."""
+    *_, row, key = index = dims.counters(weights.root.shape)
     if weights.row != (key,) or len(weights.reads[scores.root]) != 1:
         return None
     read = index_backward(scores.path, *weights.reads[scores.root])

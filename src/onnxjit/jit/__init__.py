@@ -74,7 +74,7 @@ from onnxjit.jit.values import (
 )
 
 __all__ = [
-    "BOOL", "F32", "F64", "I16", "I32", "I64", "I8", "U16", "U32", "U64", "U8", "DType", "Integer",
+    "BOOL", "F32", "F64", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "DType", "Integer",
     "Lanes", "Number", "Pointer", "PointerTo", "Routine", "SizeEvaluator", "Target", "Value",
     "Variable", "absolute", "any_lane", "as_value", "at_entry", "at_least", "at_most", "atomic_add",
     "atomic_load", "atomic_store", "both_ways", "call", "call_for", "call_for_pointer", "ceildiv",

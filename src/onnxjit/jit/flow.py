@@ -79,10 +79,14 @@ def loop(start: Integer, stop: Integer | None = None, step: Integer = 1) -> Iter
     """As `range`, with a positive step."""
     if stop is None:
         start, stop = 0, start
-    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        if len(range(start, stop, step)) <= 1:
-            yield from range(start, stop, step)
-            return
+    if (
+        isinstance(start, int)
+        and isinstance(stop, int)
+        and isinstance(step, int)
+        and stop - start <= step
+    ):
+        yield from range(start, stop, step)
+        return
     counter = Variable(start)
     with when(start < stop), forever() as leave_if:
         current = counter.value

@@ -200,7 +200,7 @@ def _merge_loops(loops: list[Symbol], store: E.Store) -> tuple[list[Symbol], E.S
 
 
 def _with_flat_margins(value: E.Expr, outer: Symbol, inner: Symbol) -> E.Expr:
-    """Restate edges along `outer` as edges along both loops, if `inner` is too short for a vector."""
+    """Restate edges along `outer` as edges along both loops, if `inner` is short."""
     if inner.high >= _SHORTEST_VECTOR_FOLD:
         return value
 

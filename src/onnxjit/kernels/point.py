@@ -294,9 +294,9 @@ def wide_vector(loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0) ->
     ):
         return one
     for width in (n * one for n in range(most, 1, -1)):
-        if loop.extent % width == 0 and within % width == 0:
-            if plain == [strides.lane_stride(size, loop, width) for size in sizes]:
-                return width
+        divides = loop.extent % width == 0 and within % width == 0
+        if divides and plain == [strides.lane_stride(size, loop, width) for size in sizes]:
+            return width
     return one
 
 

@@ -17,7 +17,7 @@ Span = tuple[Symbol, k.Integer, k.Integer]
 def copy_transposed(
     point: Point, value: Expr, read: Span, written: Span, write: Callable[[Point, k.Value], None]
 ) -> None:
-    """Evaluate `value` in vectors along `read`, and give it to `write` in vectors along `written`."""
+    """Evaluate `value` in vectors along `read`, and `write` it in vectors along `written`."""
     side = k.current_target().lanes
     square = k.stack(value.dtype, side * side)
     (across, *across_range), (down, *down_range) = read, written

@@ -52,7 +52,7 @@ class Storage:
         """Write `tensor` into memory, even if it is there already."""
         if isinstance(tensor.op, Concat) and tensor not in self.placements:
             return self._join(tensor, demand)
-        reader, index, value = self.element(tensor)
+        _, index, value = self.element(tensor)
         order = natural_order(value, index, demand)
         is_first = tensor not in self.placements and demand is not Demand.DENSE
         placement = (is_first and self.place_in_join(tensor, order)) or in_order(
@@ -62,7 +62,7 @@ class Storage:
         return placement
 
     def place_in_join(self, piece: Tensor, order: Sequence[int]) -> Placement | None:
-        """If `piece` will be joined to others, its place in that buffer, with its axes in `order`."""
+        """If `piece` will be joined to others, its place there, with its axes in `order`."""
         for join in (reader for reader in self.graph.readers[piece] if reader in self._joins):
             if len(join.sources) > _MANY_PIECES:
                 continue
