@@ -24,6 +24,8 @@ from onnxjit.tensor import Tensor
 
 @operator("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    for size in x.shape[start:end]:  # on record, so that no Reshape takes one for a wildcard
+        T.require(dims.at_most(0, size), "a size cannot be negative, but is ", size)
     return T.from_sizes(x.shape[start:end])
 
 
@@ -53,7 +55,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         for n, wild in pairs
     ]
     T.require(dims.equal(x.size, dims.product(resolved)), *message)
-    return T.reshape(x, resolved)
+    return T.reshape(x, [n if n in x.shape else T.untangled(n) for n in resolved])
 
 
 def _copy_if_zero(entry: Size, own: Size) -> Size:

@@ -81,7 +81,7 @@ def _span(size: Size, start: Size, end: Size, step: Size) -> tuple[Size, Size, S
     last = _position(end, size, -backward, size - backward)
     distance = dims.choose(backward, first - last, last - first)
     distance = dims.maximum(distance, 0) if is_data(start, end, step) else positive_part(distance)
-    return first, dims.ceildiv(distance, dims.maximum(step, -step)), step
+    return first, T.untangled(dims.ceildiv(distance, dims.maximum(step, -step))), step
 
 
 def _position(bound: Size, size: Size, least: Size, most: Size) -> Size:

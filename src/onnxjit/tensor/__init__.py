@@ -35,7 +35,14 @@ from onnxjit.tensor.dtypes import (
     limits,
 )
 from onnxjit.tensor.indexing import bounded, gather, scatter_rows, take
-from onnxjit.tensor.measure import NotStatic, measure, sizes_of, static_size, static_value
+from onnxjit.tensor.measure import (
+    NotStatic,
+    measure,
+    sizes_of,
+    static_size,
+    static_value,
+    untangled,
+)
 from onnxjit.tensor.movement import (
     arange,
     broadcast_shapes,
@@ -178,6 +185,8 @@ __all__ = [
     "tracing",
     "uniform_value",
     "unsqueeze",
+    "untangled",
     "where",
-    "window_count", "zero",
+    "window_count",
+    "zero",
 ]  # fmt: skip

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnxjit import dims
-from onnxjit.dims import Size, Symbol
+from onnxjit.dims import Dim, Size, Symbol
+from onnxjit.dims.functions import Function
 from onnxjit.tensor.core import (
     Effect,
     Evaluation,
@@ -28,6 +29,7 @@ from onnxjit.tensor.traversal import evaluate_fixed, walk
 _FAR = 2**61
 """Measured values are clamped to this, so that adding sizes to them cannot overflow."""
 _DEEPEST_ARITHMETIC = 50
+_MOST_FUNCTIONS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +89,20 @@ def measure(x: Tensor, most: Size) -> Symbol:
         op = Measure((fresh_symbol(0, most),))
         interned[Measure, x, most] = node(op, [reshape(cast(x, I64), [1])], [1], I64)
     return interned[Measure, x, most].op.defines[0]
+
+
+def untangled(length: Size) -> Size:
+    """A new symbol for a length whose formula is long, since each layer may well double it."""
+    functions, waiting = 0, [length]
+    while waiting and functions <= _MOST_FUNCTIONS:
+        size = waiting.pop()
+        for atom in size.atoms if isinstance(size, Dim) else ():
+            if isinstance(atom, Function):
+                functions += 1
+                waiting += atom.arguments
+    if functions <= _MOST_FUNCTIONS:
+        return length
+    return measure(from_sizes(length), dims.LARGEST_SIZE)
 
 
 def _sizes(x: Tensor, depth: int) -> Array:
