@@ -7,6 +7,7 @@ from onnxjit.jit.arithmetic import (
     at_most,
     ceildiv,
     fma,
+    join,
     lanes_of,
     larger,
     quotient,
@@ -79,7 +80,7 @@ __all__ = [
     "Variable", "absolute", "any_lane", "as_value", "at_entry", "at_least", "at_most", "atomic_add",
     "atomic_load", "atomic_store", "both_ways", "call", "call_for", "call_for_pointer", "ceildiv",
     "compare_and_swap", "copy_bytes", "current_target", "define", "fill_bytes", "first_lanes",
-    "fma", "forever", "intrinsic", "lanes_of", "larger", "leave", "literal", "loop", "null",
+    "fma", "forever", "intrinsic", "join", "lanes_of", "larger", "leave", "literal", "loop", "null",
     "pause", "quotient", "reduce_lanes", "select", "select_pointer", "shuffle", "smaller", "stack",
     "transpose", "vector", "vectors", "when", "with_lane", "with_overflow", "zeros_like",
 ]  # fmt: skip

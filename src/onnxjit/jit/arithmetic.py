@@ -106,17 +106,17 @@ def reduce_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return x
 
 
-def in_pieces(width: int, function: Callable[..., Value], *operands: Value) -> Value:
-    """Apply an instruction that exists for one width alone to vectors of a multiple of it."""
-    lanes = operands[0].lanes
-    if lanes == width:
-        return function(*operands)
-    starts = range(0, lanes, width)
-    pieces = [function(*(lanes_of(x, start, width) for x in operands)) for start in starts]
-    whole = literal(0, pieces[0].dtype, lanes)
-    for start, piece in zip(starts, pieces, strict=True):
+def join(pieces: Sequence[Value]) -> Value:
+    """Vectors of one width, laid end to end."""
+    width = pieces[0].lanes
+    whole = literal(0, pieces[0].dtype, width * len(pieces))
+    for number, piece in enumerate(pieces):
+        if width == 1:
+            whole = with_lane(whole, number, piece)
+            continue
         name = f"llvm.vector.insert.{suffix(whole)}.{suffix(piece)}"
-        whole = emit(call_text(name, whole.type, whole, piece, as_value(start)), whole.dtype, lanes)
+        text = call_text(name, whole.type, whole, piece, as_value(number * width))
+        whole = emit(text, whole.dtype, whole.lanes)
     return whole
 
 

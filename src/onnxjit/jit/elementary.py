@@ -13,20 +13,15 @@ from onnxjit.jit.arithmetic import (
     at_least,
     at_most,
     fma,
-    in_pieces,
     with_lane,
     zeros_like,
 )
-from onnxjit.jit.builder import current_target
 from onnxjit.jit.flow import call_for
 from onnxjit.jit.values import (
     F32,
-    I16,
     I32,
     Value,
     alike,
-    call_text,
-    emit,
     intrinsic,
     literal,
     select,
@@ -37,7 +32,9 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits of a float."""
 
-_EXP = (1.0, 0.999999702, 0.499991477, 0.166676387, 0.041898232, 0.00829025917)
+_ALMOST_MINUS_HALF = 2**-25 - 0.5
+
+_EXP = (1.0, 1.00000596, 0.499870837, 0.1675549, 0.0390626453, 0.0116693694)
 _LOG = (
     -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
     -0.132429853, 0.129044935, -0.0762185603,
@@ -56,11 +53,12 @@ _TANH_SATURATION = 9.02
 
 def exp(x: Value) -> Value:
     """Within 3 ULP. Results below the least normal float are 0: subnormals are slow."""
-    shifted = fma(at_most(x, 89.0), 1 / math.log(2), _ROUNDER)
-    twos = shifted - _ROUNDER
-    rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, at_most(x, 89.0)))
-    vanishes = x < -87.3365
-    return _scale(_polynomial(rest, _EXP), twos, shifted, vanishes)
+    x = at_least(at_most(x, 89.0), -88.0)
+    # With the twos rounded down, their least and greatest exponent bits spell 0 and infinity.
+    exponent = fma(x, 1 / math.log(2), _ALMOST_MINUS_HALF) + (_ROUNDER + 127)
+    twos = exponent - (_ROUNDER + 127)
+    rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
+    return _polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
 
 
 def log(x: Value) -> Value:
@@ -116,19 +114,3 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
-
-
-def _scale(x: Value, twos: Value, shifted: Value, vanishes: Value) -> Value:
-    """`x * 2**twos`, or 0 where it vanishes. `shifted` is `twos + _ROUNDER`."""
-    if current_target().lanes == 16 and x.lanes % 16 == 0:
-        return in_pieces(16, _scale_in_one_instruction, x, twos, ~vanishes)
-    # 2**128 is no float, so the last doubling of the largest results is done apart.
-    largest = twos > 127
-    power = ((select(largest, shifted - 1, shifted).view(I32) + 127) << 23).view(F32)
-    return select(vanishes, 0, select(largest, x + x, x) * power)
-
-
-def _scale_in_one_instruction(x: Value, twos: Value, is_kept: Value) -> Value:
-    mask, rounding = emit(f"bitcast {is_kept} to i16", I16), literal(4, I32)
-    operands = x, twos, zeros_like(x), mask, rounding
-    return emit(call_text("llvm.x86.avx512.mask.scalef.ps.512", x.type, *operands), F32, 16)

@@ -18,8 +18,10 @@ from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.panels import pack_panel
-from onnxjit.kernels.point import Point, vector_width, wide_vector
+from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.tile import Operands, Tile
+
+_LEAST_BLOCK_ROWS = 12
 
 
 @dataclass(frozen=True)
@@ -137,10 +139,8 @@ class Attention(Kernel):
             here = point.at({self.epilogue.row: first_row + k.smaller(row, height - 1)})
             pointers.set_pointer(row, here.address(self.queries))
         for first in k.loop(0, job.size(self.key.extent), tile.width):
-            for top, count in tile.over(height):
-                sums = self._region(job, 2) + (top * stride + first)
-                panel = self._region(job, 0) + first * depth
-                tile.multiply(Operands(count, pointers + top, sums, stride), panel, depth)
+            operands = Operands(height, pointers, self._region(job, 2) + first, stride)
+            tile.multiply(operands, self._region(job, 0) + first * depth, depth)
 
     def _weigh(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
         """Replace each row of scores with its weights."""
@@ -150,22 +150,24 @@ class Attention(Kernel):
             start = rows.start_row(start, self._kept, self.key, self._offsets[-1])
             start.filled[self.score] = scores
             start.hoist(self.weights, [self.key])
-            for here in start.over(self.key, vector_width(self.key)):
+            for here in start.over(self.key, wide_vector(self.key, self.weights)):
                 scores[k.Lanes(here.lanes.start, here.lanes.width)] = here.value(self.weights)
 
     def _mix(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
         job, tile = point.job, self.value_tile
         keys = job.size(self.key.extent)
-        pointers, sums = k.stack(k.I64, self._block_rows), k.stack(k.F32, tile.rows * tile.width)
+        pointers, sums = (
+            k.stack(k.I64, self._block_rows),
+            k.stack(k.F32, self._block_rows * tile.width),
+        )
         for row in k.loop(self._block_rows):
             start = k.smaller(row, height - 1) * job.size(self._row_stride)
             pointers.set_pointer(row, self._region(job, 2) + start)
         for first in k.loop(0, job.size(self.epilogue.column.extent), tile.width):
-            for top, count in tile.over(height):
-                tile.multiply(
-                    Operands(count, pointers + top, sums), self._region(job, 1) + first * keys, keys
-                )
-                self.epilogue.emit(point, sums, tile, first_row + top, count, first)
+            tile.multiply(
+                Operands(height, pointers, sums), self._region(job, 1) + first * keys, keys
+            )
+            self.epilogue.emit(point, sums, tile, first_row, height, first)
 
     def _region(self, job: Job, number: int) -> k.Pointer:
         """The packed keys (0), the packed values (1), or the block's scores (2)."""
@@ -194,7 +196,8 @@ class Attention(Kernel):
 
     @property
     def _block_rows(self) -> int:
-        return math.lcm(self.score_tile.rows, self.value_tile.rows)
+        whole_tiles = math.lcm(self.score_tile.rows, self.value_tile.rows)
+        return -(-_LEAST_BLOCK_ROWS // whole_tiles) * whole_tiles
 
     @property
     def _blocks(self) -> Size:

@@ -14,6 +14,7 @@ from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
+from onnxjit.kernels.abreast import abreast, places_abreast
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.point import Point
 
@@ -97,12 +98,18 @@ class Depthwise(Kernel):
 
     def _finish(self, point: Point, first: k.Integer, sums: list[k.Value]) -> None:
         point.hoist(self.store.value, [self.x])
-        for number, total in enumerate(sums):
-            is_whole = number == 0 or self.x.extent % self._run == 0
-            with k.when(is_whole or first + number < point.job.size(self.x.extent)):
-                here = point.at({self.x: first + number})
+        extent, is_whole = point.job.size(self.x.extent), self.x.extent % self._run == 0
+        count = places_abreast(self.store.value, point.lanes.width)
+        for start in range(0, len(sums), count):
+            xs = [first + n for n in range(start, min(start + count, len(sums)))]
+            points = [point.at({self.x: x if is_whole else k.smaller(x, extent - 1)}) for x in xs]
+            for here, total in zip(points, sums[start:], strict=False):
                 here.give(self.total, total)
-                here.store(self.store)
+            for x, here, value in zip(
+                xs, points, abreast(points, self.store.value, [self.x]), strict=True
+            ):
+                with k.when(is_whole or x < extent):
+                    here.store(self.store, value)
 
     @cached_property
     def _run(self) -> int:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxjit import jit as k
 from onnxjit.dims import Symbol
 from onnxjit.kernels import expr as E
+from onnxjit.kernels.abreast import abreast, places_abreast
 from onnxjit.kernels.point import Point, wide_vector
-from onnxjit.kernels.tile import Tile
+from onnxjit.kernels.tile import CACHE_LINE, Tile
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,41 @@ class Epilogue:
     ) -> None:
         for columns in self.across(point, tile, first_column):
             columns.hoist(self.store.value, [self.row])
+            count = min(places_abreast(self.store.value, columns.lanes.width), self.row.high + 1)
             place = sums + (columns.lanes.start - first_column)
-            for row in k.loop(height):
-                self.finish(columns.at({self.row: first_row + row}), place + row * tile.width)
+            for top in k.loop(0, height, count):
+                # Past the end, the last row is done again.
+                rows = [top, *(k.smaller(top + n, height - 1) for n in range(1, count))]
+                self.finish(
+                    [
+                        (columns.at({self.row: first_row + row}), place + row * tile.width)
+                        for row in rows
+                    ],
+                    [self.row],
+                )
+
+    def prefetch(
+        self,
+        point: Point,
+        tile: Tile,
+        first_row: k.Integer,
+        height: k.Integer,
+        first_column: k.Integer,
+    ) -> None:
+        """Start fetching what `emit` will write, and what it will read for each element."""
+        store, loops = self.store, {self.row, self.column}
+        target = E.Load(store.value.dtype, store.slot, store.offset)
+        accesses = [
+            a
+            for a in (target, *E.loads(store.value))
+            if loops <= a.symbols <= store.value.symbols | target.symbols
+        ]
+        start = point.at({self.column: first_column})
+        for row in k.loop(height):
+            for access in accesses:
+                address = start.at({self.row: first_row + row}).address(access).view(k.U8)
+                for line in range(0, tile.width * access.dtype.itemsize, CACHE_LINE):
+                    (address + line).prefetch()
 
     def across(self, point: Point, tile: Tile, first_column: k.Integer) -> Iterator[Point]:
         """Emit a loop over the columns of a panel."""
@@ -42,6 +75,10 @@ class Epilogue:
             self.column, first_column, stop, width if tile.width % width == 0 else tile.lanes
         )
 
-    def finish(self, point: Point, sums: k.Pointer) -> None:
-        point.give(self.total, sums[k.Lanes(0, point.lanes.width)])
-        point.store(self.store)
+    def finish(self, places: Sequence[tuple[Point, k.Pointer]], loops: Sequence[Symbol]) -> None:
+        """Store the results at points that differ in `loops`, given where their sums are."""
+        points = [point for point, _ in places]
+        for point, sums in places:
+            point.give(self.total, sums[k.Lanes(0, point.lanes.width)])
+        for point, value in zip(points, abreast(points, self.store.value, loops), strict=True):
+            point.store(self.store, value)

@@ -9,9 +9,9 @@ from functools import cached_property
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
-from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
+from onnxjit.kernels.left_rows import SPARE_POINTERS, Rows
 from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.strides import typical_stride
@@ -22,29 +22,6 @@ _SLAB_BYTES = 128 << 10
 _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
 _STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The left matrix: `start` is the first of a tap's neighbouring elements.
-
-    Where a margin is negative the tap is padding, and is read from `padding_slot`.
-    """
-
-    start: E.Load
-    margins: tuple[Size, ...] = ()
-    padding_slot: int = 0
-
-    def addresses(self, point: Point) -> k.Value:
-        """For the row in each lane."""
-        job, start = point.job, self.start
-        offsets = k.as_value(point.each_lane(start.offset))
-        addresses = job.buffer(start.slot, k.U8).address + offsets * start.dtype.itemsize
-        if not self.margins:
-            return addresses
-        return k.select(
-            point.holds(self.margins), addresses, job.buffer(self.padding_slot, k.U8).address
-        )
 
 
 @dataclass(frozen=True)
@@ -98,19 +75,10 @@ class Gemm(Kernel):
             unit.value += stop - start
 
     def _point_at_rows(self, point: Point, first_tile: k.Integer, count: k.Integer) -> None:
-        """Fill the table of row pointers: by tile, then tap, then row."""
-        job, rows, row = point.job, self.tile.rows, self.epilogue.row
-        table, taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
-        width = 1 << (rows - 1).bit_length()
-        for tile in k.loop(count):
-            numbers = k.Lanes((first_tile + tile) * rows, width).positions
-            here = point.at({row: k.smaller(numbers, job.size(row.most))})
-            here.hoist_sizes((self.left.start.offset, *self.left.margins), [self.tap])
-            for tap in k.loop(taps):
-                # What spills over the tap's own places is overwritten by the next.
-                table[k.Lanes((tile * taps + tap) * rows, width)] = self.left.addresses(
-                    here.at({self.tap: tap})
-                )
+        job, row, first = point.job, self.epilogue.row, first_tile * self.tile.rows
+        end = k.smaller(first + count * self.tile.rows, job.size(row.extent))
+        table = job.scratch(k.I64, self._pointers_offset)
+        self.left.tabulate(point, (row, first, end), self.tap, table, self._pointers_per_tap)
 
     def _run_panel(
         self,
@@ -127,15 +95,20 @@ class Gemm(Kernel):
             is_first = k.as_value(slab.first_tap + slab.first_step).eq(0)
             is_last = k.as_value(slab.first_tap + slab.taps).eq(all_taps)
             is_last &= k.as_value(slab.first_step + slab.steps).eq(job.size(self._steps))
-            for number in k.loop(start, stop):
+            for number in k.loop(start, stop, self._tiles_at_once):
                 first_row = (first_tile + number) * tile.rows
-                height = k.smaller(tile.rows, rows - first_row)
+                count = k.smaller(self._tiles_at_once, stop - number)
+                height = k.smaller(count * tile.rows, rows - first_row)
                 sums = job.scratch(tile.product.total)
                 if not self._is_one_slab:
                     sums += number * tile.rows * tile.width
-                pointers = table + (number * all_taps + slab.first_tap) * tile.rows
-                operands = Operands(height, pointers, sums, adds=~is_first)
+                pointers = table + (slab.first_tap * self._pointers_per_tap + number * tile.rows)
+                operands = Operands(
+                    height, pointers, sums, adds=~is_first, tap_stride=self._pointers_per_tap
+                )
                 if self._is_resident:
+                    with k.when(is_last):
+                        self.epilogue.prefetch(point, tile, first_row, height, panel * tile.width)
                     ahead = self._rows_ahead(job, slab, pointers, panel)
                     tile.multiply(
                         operands,
@@ -153,14 +126,15 @@ class Gemm(Kernel):
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
 
     def _rows_ahead(self, job: Job, slab: Slab, pointers: k.Pointer, panel: k.Integer) -> Ahead:
-        """Between them, the panels fetch the rows of this tile's successor in the next block."""
+        """Between them, the panels fetch the rows of these tiles' successors in the next block."""
         steps, tile_bytes = self.tap.extent * self._steps, self._row_bytes * self.tile.rows
         share = job.size(dims.minimum(dims.ceildiv(tile_bytes, self._panels * steps), CACHE_LINE))
         done = panel * job.size(steps) + slab.first_tap * job.size(self._steps) + slab.first_step
         newest = pointers.pointer_at(
-            (job.size(self.tap.most) - slab.first_tap) * self.tile.rows, k.U8
+            (job.size(self.tap.most) - slab.first_tap) * self._pointers_per_tap, k.U8
         )
-        return Ahead(newest + (tile_bytes * self._most_block_tiles + done * share), share)
+        skipped = tile_bytes * self._most_block_tiles + done * (share * self._tiles_at_once)
+        return Ahead(newest + skipped, share)
 
     def _slabs(self, point: Point, panel: k.Integer) -> Iterator[Slab]:
         job, column, width = point.job, self.epilogue.column, self.tile.width
@@ -234,17 +208,23 @@ class Gemm(Kernel):
         return (_RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS) // self.tile.rows
 
     @cached_property
+    def _tiles_at_once(self) -> int:
+        """Tiles share the costs of a call and of starting the epilogue."""
+        return _RESIDENT_ROWS // self.tile.rows
+
+    @cached_property
     def _block_tiles(self) -> Size:
         return dims.ceildiv(self._tiles, dims.ceildiv(self._tiles, self._most_block_tiles))
 
     @property
     def _pointers_offset(self) -> int:
-        tiles = 1 if self._is_one_slab else self._most_block_tiles
+        tiles = self._tiles_at_once if self._is_one_slab else self._most_block_tiles
         return tiles * self.tile.rows * self.tile.vectors * self.tile.target.vector_bytes
 
     @property
+    def _pointers_per_tap(self) -> int:
+        return self._most_block_tiles * self.tile.rows + SPARE_POINTERS
+
+    @property
     def _pointers_bytes(self) -> Size:
-        return (
-            dims.round_up(8 * self._most_block_tiles * self.tile.rows * self.tap.extent, CACHE_LINE)
-            + 2 * CACHE_LINE
-        )
+        return dims.round_up(8 * self._pointers_per_tap * self.tap.extent, CACHE_LINE)

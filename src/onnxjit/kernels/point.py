@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -18,7 +19,11 @@ from onnxjit.kernels import functions, strides
 from onnxjit.kernels.base import Job
 from onnxjit.tensor.reduction import identity
 
+LONG_CHAIN = 12
+"""From this cost on, an expression waits for its own results more than for memory."""
 _LONGEST_UNROLLED = 3
+_NARROW_VECTORS = 2, 4, 8
+"""A tail of such a length needs no mask, with which some CPUs store slowly."""
 
 
 class Point:
@@ -61,10 +66,17 @@ class Point:
         self, loop: Symbol, start: k.Integer, stop: k.Integer, width: int
     ) -> Iterator[Point]:
         """`start` must be a multiple of `width`, and so must `stop` unless the loop ends there."""
+        one, rest = k.current_target().lanes, loop.extent % width
         if width == 1 and self.loop is not None:
-            return (self.at({loop: position}) for position in k.loop(start, stop))
-        whole = loop.extent % width == 0
-        return (self.along(loop, lanes) for lanes in k.vectors(start, stop, width, whole=whole))
+            yield from (self.at({loop: position}) for position in k.loop(start, stop))
+        elif rest == 0 or (width <= one and rest not in _NARROW_VECTORS):
+            yield from (
+                self.along(loop, at) for at in k.vectors(start, stop, width, whole=rest == 0)
+            )
+        else:
+            tail = stop - (stop - start) % width
+            yield from (self.along(loop, at) for at in k.vectors(start, tail, width, whole=True))
+            yield from self.between(loop, tail, stop, one if width > one else dims.typical(rest))
 
     def give(self, given: E.Given, value: k.Value) -> None:
         self._values[given] = value
@@ -217,8 +229,11 @@ class Point:
             for start in self._without_lanes()._nest(outer):
                 for point in start.over(innermost, width):
                     term, lanes = point.value(fold.body), point.lanes
-                    mask = lanes.mask if lanes.width == width else k.first_lanes(1, width)
-                    term = term if mask is None else k.select(mask, term, nothing)
+                    if lanes.mask is not None:
+                        term = k.select(lanes.mask, term, nothing)
+                    if lanes.width < width:
+                        spare = [nothing.spread(lanes.width)] * (width // lanes.width - 1)
+                        term = k.join([term.spread(lanes.width), *spare])
                     total.value = combine(total.value, term)
         self.filled.update({e: self.kept[e] for e in E.walk(fold.body) if e in self.kept})
         return total.value if is_across else k.reduce_lanes(total.value, combine)
@@ -279,13 +294,15 @@ def vector_width(loop: Symbol) -> int:
     return min(k.current_target().lanes, 1 << (longest - 1).bit_length())
 
 
-def wide_vector(loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0) -> int:
-    """Several registers at once where that leaves no more tail, and scatters no access.
+def wide_vector(
+    loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0, is_chain: bool = False
+) -> int:
+    """Several registers at once where that scatters no access. The width divides `within`.
 
-    Their chains of dependent instructions then overlap. The width divides `within`.
+    Their chains of dependent instructions then overlap. Only a long chain is worth a longer tail.
     """
-    one = vector_width(loop)
-    most = k.current_target().registers // 8
+    one, is_chain = vector_width(loop), is_chain or E.cost(value) >= LONG_CHAIN
+    most = 4 if is_chain else k.current_target().registers // 8
     sizes = [*offsets, *(load.offset for load in E.loads(value))]
     plain = [strides.lane_stride(size, loop, one) for size in sizes]
     if None in plain or any(
@@ -293,12 +310,15 @@ def wide_vector(loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0) ->
         for part in E.walk(value)
     ):
         return one
-    for width in (n * one for n in range(most, 1, -1)):
-        divides = loop.extent % width == 0 and within % width == 0
-        if divides and plain == [strides.lane_stride(size, loop, width) for size in sizes]:
-            return width
-    return one
+    widths = [
+        width
+        for width in range(most * one, one, -one)
+        if within % width == 0 and plain == [strides.lane_stride(n, loop, width) for n in sizes]
+    ]
+    dividing = (width for width in widths if loop.extent % width == 0)
+    long_enough = (width for width in widths if is_chain and loop.typical >= 2 * width - 1)
+    return next(itertools.chain(dividing, long_enough), one)
 
 
 def fold_width(fold: E.Fold) -> int:
-    return wide_vector(fold.loops[-1], fold.body)
+    return wide_vector(fold.loops[-1], fold.body, is_chain=True)

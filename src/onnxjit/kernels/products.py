@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,10 @@ class Product:
 
     def step_bytes(self, width: int) -> int:
         return width * self.depth_per_step * self.dtype.itemsize
+
+    def chains(self, sums: int) -> int:
+        """How many sets of this many sums it takes to keep the arithmetic units busy."""
+        return 4 if sums <= 2 else 2 if sums <= 4 else 1
 
     def pack(self, weights: Array, width: int) -> Array:
         """[groups, depth, columns] as [groups, panels, steps, width, depth_per_step]."""
@@ -105,19 +110,24 @@ class Compression(Product):
     def step(self, sums: Sums, rows: Sequence[k.Pointer], panel: k.Pointer) -> None:
         vectors, lanes = len(sums[0]), sums[0][0].lanes
         scales = self.scales(panel, vectors, lanes)
-        parts = (
-            sums
+        chains = 2 if len(rows) * vectors <= 2 else 1
+        sets = (
+            [sums]
             if scales is None
-            else [[k.Variable(k.zeros_like(s)) for s in scales] for _ in rows]
+            else [
+                [[k.Variable(k.zeros_like(s)) for s in scales] for _ in rows] for _ in range(chains)
+            ]
         )
-        for depth, columns in self.unpack(panel, vectors, lanes):
+        for parts, (depth, columns) in zip(
+            itertools.cycle(sets), self.unpack(panel, vectors, lanes), strict=False
+        ):
             for row, totals in zip(rows, parts, strict=True):
                 factor = row[depth].spread(lanes)
                 for total, column in zip(totals, columns, strict=True):
                     total.value = k.fma(factor, column, total.value)
-        if scales is not None:
+        for parts in sets if scales is not None else ():
             for totals, row_parts in zip(sums, parts, strict=True):
-                for total, part, scale in zip(totals, row_parts, scales, strict=True):
+                for total, part, scale in zip(totals, row_parts, scales or (), strict=True):
                     total.value = k.fma(part.value, scale, total.value)
 
 
@@ -152,6 +162,9 @@ class Blocks(Compression):
 
     def step_bytes(self, width: int) -> int:
         return width * (self._header_bytes + self.depth * self.bits // 8)
+
+    def chains(self, sums: int) -> int:
+        return 1  # a step has sums of its own
 
     def pack_blocks(self, codes: Array, scales: Array, zero_points: Array, width: int) -> Array:
         """`codes` are int8 [depth, columns]; the others have a row for each block."""

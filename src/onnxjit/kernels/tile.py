@@ -7,29 +7,33 @@ Epilogues read them from there, so one compiled tile serves every kernel.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from onnxjit import jit as k
 from onnxjit.dims import Size
-from onnxjit.kernels.products import Product
+from onnxjit.kernels.products import Product, Sums
 
 CACHE_LINE = 64
+
 _STREAM_AHEAD = 4096
 """How many bytes ahead a tile fetches its own panel, when nothing else can hide the wait."""
 
 
 class Operands(NamedTuple):
     height: k.Integer
-    """Rows past this many may be computed and stored too."""
+    """Any number of rows. The rest of the last tile may be computed and stored too."""
     rows: k.Pointer
-    """A whole tile's worth of valid pointers for each tap."""
+    """Valid pointers for whole tiles."""
     sums: k.Pointer
     sums_stride: k.Integer | None = None
     adds: k.Value | bool = False
     """Whether to continue the sums that are in memory."""
+    tap_stride: k.Integer = 0
+    """How far apart the pointers of neighbouring taps lie."""
 
 
 class Ahead(NamedTuple):
@@ -60,9 +64,10 @@ class Tile:
     @staticmethod
     def fitting(target: k.Target, product: Product, columns: Size) -> Tile:
         """The shape that wastes the least on padding and on loads."""
-        options = [Tile(target, product, n) for n in range(1, 5 if target.registers > 16 else 3)]
+        most = 4 if target.registers > 16 else 4 - product.spare_registers
+        options = [Tile(target, product, vectors) for vectors in range(1, most + 1)]
         if not isinstance(columns, int):
-            return options[-1]
+            return options[target.registers // 8 - 1]
         return min(options, key=lambda tile: tile._cost(columns))
 
     @property
@@ -84,11 +89,6 @@ class Tile:
     def step_bytes(self) -> int:
         return self.product.step_bytes(self.width)
 
-    def over(self, rows: k.Integer) -> Iterator[tuple[k.Integer, k.Integer]]:
-        """Emit a loop over tiles, giving each one's first row and height."""
-        for top in k.loop(0, rows, self.rows):
-            yield top, k.smaller(self.rows, rows - top)
-
     def multiply(
         self,
         operands: Operands,
@@ -100,10 +100,11 @@ class Tile:
         ahead: Ahead | None = None,
     ) -> None:
         """Use `taps` × `steps` steps of a panel, and each row from its `first_step` on."""
-        height, rows, sums, stride, adds = operands
+        height, rows, sums, stride, adds, tap_stride = operands
         k.call(
             _routine(self), height, rows, panel, sums, self.width if stride is None else stride,
-            k.as_value(adds).to(k.I64), taps, first_step, steps, *(ahead or Ahead(panel, 0)),
+            k.as_value(adds).to(k.I64), tap_stride, taps, first_step, steps,
+            *(ahead or Ahead(panel, 0)),
         )  # fmt: skip
 
     def _cost(self, columns: int) -> float:
@@ -113,59 +114,83 @@ class Tile:
 
 @cache
 def _routine(tile: Tile) -> k.Routine:
-    product, lanes = tile.product, tile.lanes
+    data, totals = k.PointerTo(k.U8), k.PointerTo(tile.product.total)
+    parameters = [k.I64, data, data, totals, *[k.I64] * 6, data, k.I64]
+    return k.define("tile", tile.target, parameters, lambda *given: _Call(tile, *given).emit())  # type: ignore[arg-type]
 
-    def emit(
-        height: int,
-        rows: k.Pointer,
-        panel: k.Pointer,
-        memory: k.Pointer,
-        stride: k.Value,
-        adds: k.Value,
-        taps: k.Value,
-        first_step: k.Value,
-        steps: k.Value,
-        ahead: k.Pointer,
-        ahead_step: k.Value,
-    ) -> None:
-        zero = k.literal(0, product.total, lanes)
-        sums = [[k.Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
 
-        def places() -> Iterator[tuple[k.Variable, k.Lanes]]:
-            for row, totals in enumerate(sums):
-                for vector, total in enumerate(totals):
-                    yield total, k.Lanes(row * stride + vector * lanes, lanes)
+@dataclass
+class _Call:
+    """The routine's parameters, while its code is being emitted."""
 
-        with k.when(adds.ne(0)):
-            for total, place in places():
-                total.value = memory[place]
-        done = k.Variable(0)
-        for tap in k.loop(taps):
-            # Counting up to zero from the rows' ends spares the registers that a limit would take.
-            length = product.depth_per_step
-            ends = [
-                rows.pointer_at(tap * tile.rows + n, product.dtype) + (first_step + steps) * length
-                for n in range(height)
-            ]
-            for step in k.loop(-steps, 0):
-                weights = panel + done.value * tile.step_bytes
-                if height <= 2:
-                    for line in range(0, tile.step_bytes, CACHE_LINE):
-                        (weights + (_STREAM_AHEAD + line)).prefetch()
-                else:
-                    (ahead + done.value * ahead_step).prefetch()
-                product.step(sums, [end + step * length for end in ends], weights)
-                done.value += 1
-        for total, place in places():
-            memory[place] = total.value
+    tile: Tile
+    height: k.Value
+    rows: k.Pointer
+    panel: k.Pointer
+    sums: k.Pointer
+    stride: k.Value
+    adds: k.Value
+    tap_stride: k.Value
+    taps: k.Value
+    first_step: k.Value
+    steps: k.Value
+    ahead: k.Pointer
+    ahead_step: k.Value
 
-    def body(height: k.Value, *arguments: k.Value) -> None:
-        heights = sorted({1, *range(tile.rows, 0, -1 if tile.rows <= 6 else -2)})
-        for shorter, unrolled in reversed(list(zip([0, *heights], heights, strict=False))):
-            with k.when(height > shorter):
-                emit(unrolled, *arguments)  # type: ignore[arg-type]
+    def emit(self) -> None:
+        full = self.tile.rows
+        *lower, _ = sorted({1, *range(full, 0, -1 if full <= 6 else -2)})
+        top, self._fetched = k.Variable(0), k.Variable(0)
+        for start in k.loop(0, self.height - max(lower, default=0), full):
+            self._one_tile(start, full)
+            top.value = start + full
+        for shorter, height in reversed(list(itertools.pairwise([0, *lower]))):
+            with k.when(self.height - top.value > shorter):
+                self._one_tile(top.value, height)
                 k.leave()
 
-    data, totals = k.PointerTo(k.U8), k.PointerTo(product.total)
-    parameters = [k.I64, data, data, totals, *[k.I64] * 5, data, k.I64]
-    return k.define("tile", tile.target, parameters, body)  # type: ignore[arg-type]
+    def _one_tile(self, top: k.Integer, height: int) -> None:
+        tile, product = self.tile, self.tile.product
+        zero = k.literal(0, product.total, tile.lanes)
+        # Each multiply-add waits for the last on its sum, so a low tile keeps several sets of sums.
+        chains = product.chains(height * tile.vectors)
+        sums, *spares = sets = [
+            [[k.Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+            for _ in range(chains)
+        ]
+        with k.when(self.adds.ne(0)):
+            for row, vector, place in self._places(top, height):
+                sums[row][vector].value = self.sums[place]
+        self._done, length = k.Variable(0), (self.first_step + self.steps) * product.depth_per_step
+        for tap in k.loop(self.taps):
+            # Counting up to zero from the rows' ends spares the registers that a limit would take.
+            first = top + tap * self.tap_stride
+            ends = [self.rows.pointer_at(first + n, product.dtype) + length for n in range(height)]
+            even = -self.steps if chains == 1 else self.steps % chains - self.steps
+            for step in k.loop(-self.steps, even) if chains > 1 else ():
+                self._advance(sets[:1], ends, step)
+            for step in k.loop(even, 0, chains):
+                self._advance(sets, ends, step)
+        for row, vector, place in self._places(top, height):
+            others = (spare[row][vector].value for spare in spares)
+            self.sums[place] = sum(others, sums[row][vector].value)
+
+    def _advance(self, sets: Sequence[Sums], ends: Sequence[k.Pointer], step: k.Integer) -> None:
+        """One step for each set of sums."""
+        product, step_bytes = self.tile.product, self.tile.step_bytes
+        weights = self.panel + self._done.value * step_bytes
+        if len(ends) <= 2:
+            for line in range(0, len(sets) * step_bytes, CACHE_LINE):
+                (weights + (_STREAM_AHEAD + line)).prefetch()
+        else:
+            (self.ahead + self._fetched.value).prefetch()
+            self._fetched.value += len(sets) * self.ahead_step
+        for number, sums in enumerate(sets):
+            rows = [end + (step + number) * product.depth_per_step for end in ends]
+            product.step(sums, rows, weights + number * step_bytes)
+        self._done.value += len(sets)
+
+    def _places(self, top: k.Integer, height: int) -> Iterator[tuple[int, int, k.Lanes]]:
+        lanes = self.tile.lanes
+        for row, vector in itertools.product(range(height), range(self.tile.vectors)):
+            yield row, vector, k.Lanes((top + row) * self.stride + vector * lanes, lanes)

@@ -18,6 +18,7 @@ from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
+from onnxjit.kernels.abreast import places_abreast
 from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.minimal_filter import MinimalFilter
@@ -177,14 +178,13 @@ class Winograd(Kernel):
         panel = job.buffer(self.transformed_slot, k.F32) + first_column * (self._points * depth)
         for point in k.loop(self._points):
             weights = (panel + point * (depth * tile.width)).view(k.U8)
-            for top, height in tile.over(count):
-                sums = products + (top * self._product_stride + point * tile.width)
-                turn = Turn(k.quotient(top, tile.rows), k.ceildiv(count, tile.rows))
-                tile.multiply(
-                    Operands(height, rows + top, sums, self._product_stride), weights, depth,
-                    first_step=point * self._channel_stride,
-                    ahead=turn.fetch_after(weights, depth, tile.step_bytes),
-                )  # fmt: skip
+            operands = Operands(count, rows, products + point * tile.width, self._product_stride)
+            ahead = Turn(0, k.ceildiv(count, tile.rows)).fetch_after(
+                weights, depth, tile.step_bytes
+            )
+            tile.multiply(
+                operands, weights, depth, first_step=point * self._channel_stride, ahead=ahead
+            )
 
     def _transform_outputs(self, patch: Patch) -> k.Value:
         """Returns whether all of the results are finite."""
@@ -232,24 +232,34 @@ class Winograd(Kernel):
                 patch.memory[k.Lanes((row * across.points + column) * width, width)] = total.value
 
     def _finish(self, patch: Patch, first_column: k.Integer) -> None:
-        for filters in self.epilogue.across(patch.point, self.tile, first_column):
-            filters.hoist(self.epilogue.store.value, self._space)
-            for here, sums in self._each_output(patch, filters):
-                self.epilogue.finish(here, sums + (here.lanes.start - first_column))
-
-    def _each_output(self, patch: Patch, point: Point) -> Iterator[tuple[Point, k.Pointer]]:
+        job, epilogue, gap = patch.point.job, self.epilogue, self.across.dilation
         rows, columns = (
-            self._outputs_inside(point.job, a, n)
-            for a, n in ((self.down, patch.top), (self.across, patch.left))
+            self._outputs_inside(job, self.down, patch.top),
+            self._outputs_inside(job, self.across, patch.left),
         )
-        for row in k.loop(rows):
-            for column in k.loop(columns):
-                y, x = (
-                    patch.top + row * self.down.dilation,
-                    patch.left + column * self.across.dilation,
+        for filters in epilogue.across(patch.point, self.tile, first_column):
+            filters.hoist(epilogue.store.value, self._space)
+            count = min(
+                places_abreast(epilogue.store.value, filters.lanes.width),
+                self.across.filter.outputs,
+            )
+            for row in k.loop(rows):
+                line = filters.at({self.down.result: patch.top + row * self.down.dilation})
+                sums = patch.memory + (
+                    row * self.across.filter.points * self.tile.width
+                    + filters.lanes.start
+                    - first_column
                 )
-                sums = patch.memory + (row * self.across.filter.points + column) * self.tile.width
-                yield point.at({self.down.result: y, self.across.result: x}), sums
+                for left in k.loop(0, columns, count):
+                    xs = [left, *(k.smaller(left + n, columns - 1) for n in range(1, count))]
+                    places = [
+                        (
+                            line.at({self.across.result: patch.left + x * gap}),
+                            sums + x * self.tile.width,
+                        )
+                        for x in xs
+                    ]
+                    epilogue.finish(places, [self.across.result])
 
     @staticmethod
     def _locate(

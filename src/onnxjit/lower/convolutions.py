@@ -12,7 +12,8 @@ from onnxjit.fuse.groups import Group
 from onnxjit.jit import Target
 from onnxjit.kernels import strides
 from onnxjit.kernels.depthwise import Depthwise
-from onnxjit.kernels.gemm import Gemm, Rows
+from onnxjit.kernels.gemm import Gemm
+from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import product_for
@@ -85,9 +86,12 @@ class _Convolution:
         [group] = dims.unflatten_index(batch, [op.groups])
         filter_ = group * column.extent + column
 
-        left = Rows(reader.load(self.x, placement, (image, *place, group * channels)))
+        left = Rows(
+            reader.load(self.x, placement, (image, *place, group * channels)),
+            run_of(self.shape[:-1]),
+        )
         if inside := self._margins(place):
-            left = Rows(left.start, inside, self._padding_slot(channels))
+            left = Rows(left.start, left.run, inside, self._padding_slot(channels))
         if self.weights.is_fixed:
             matrices = evaluate_fixed(self.weights).reshape(
                 -1, op.groups, dims.typical(column.extent)

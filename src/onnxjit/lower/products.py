@@ -10,7 +10,8 @@ from onnxjit.fuse.groups import Group
 from onnxjit.jit import Target
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.attention import Attention
-from onnxjit.kernels.gemm import Gemm, Rows
+from onnxjit.kernels.gemm import Gemm
+from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import Product, product_for
 from onnxjit.kernels.tile import Tile
@@ -43,7 +44,9 @@ def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
     epilogue = lower_epilogue(
         storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
     )
-    return reader.launch(Gemm(tile, batch, tap, depth, Rows(start), panels, epilogue))
+    return reader.launch(
+        Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue)
+    )
 
 
 def lower_attention(

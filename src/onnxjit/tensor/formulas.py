@@ -39,7 +39,7 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "pow": np.power,
     "max": np.maximum,  # NaN wins
     "min": np.minimum,
-    "fmax": np.fmax,  # a NaN is passed over
+    "fmax": lambda peak, x: np.maximum(peak, np.fmax(peak, x)),  # passes over a NaN in `x`
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
