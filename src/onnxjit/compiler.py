@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from onnxjit.emit.program import emit_program
+from onnxjit.fuse.samples import separable_batch
 from onnxjit.jit import target as targets
 from onnxjit.lower.block import lower_block
 from onnxjit.lower.endings import split_endings
@@ -29,10 +30,12 @@ def compile_block(
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
     block, endings = split_endings(block)
-    weights = Weights()
-    procedure = lower_block(apply_rules(widen(block), target, precision), weights, target)
     inputs = {p.op.name: p.dtype for p in block.parameters if isinstance(p.op, Parameter)}
     outputs = [result.dtype for result in block.results]
+    weights = Weights()
+    block = apply_rules(widen(block), target, precision)
+    procedure = replace(lower_block(block, weights, target), batch=separable_batch(block))
+
     objects = weights.handles.objects
     program = emit_program(
         procedure, inputs, outputs, objects, target, progress, counts_work=counts_work

@@ -1,8 +1,10 @@
 """Matrix products, attention and convolution, at the edges of their tiles."""
 
+import itertools
+
 import numpy as np
 import pytest
-from native import Input, f32, sweep, weights
+from native import Compiled, Input, f32, sweep, weights
 
 from onnxjit import dims
 from onnxjit import tensor as T
@@ -90,6 +92,23 @@ def test_attention(check, name):
     sizes = [*sweep(b=[2], m=[0, 1, 13], n=[0, 1, 15, 16, 33]), {"b": 3, "m": 70, "n": 130}]
     compiled = check(ATTENTIONS[name], *inputs, Input(("b", 1, 1, "n"), T.BOOL), sizes=sizes)
     assert "Attention" in compiled.kernels
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e32, -1e4])
+def test_keys_that_a_mask_hides(runnable_target, hidden):
+    """Each image hides its keys from another place on; the last two hide all, or all but one."""
+    inputs = f32("b", 13, 12), f32("b", "n", 12), f32("b", "n", 20), f32("b", 1, "n")
+    compiled = Compiled(
+        lambda q, k, v, bias: attend(q, k, v, lambda s: s + bias), *inputs, target=runnable_target
+    )
+    *arrays, bias = compiled.samples(b=8, n=101)
+    bias[:, 0] = np.where(np.arange(101) < np.c_[[101, 100, 96, 65, 64, 17, 1, 0]], 0, hidden)
+    compiled.compare(*arrays, bias)
+    for number, odd in itertools.product(range(3), [np.nan, np.inf]):
+        spoiled = [array.copy() for array in arrays]
+        spoiled[number][:, -1, 0] = odd
+        [got], [want] = compiled.run(*spoiled, bias), compiled.evaluate(*spoiled, bias)
+        np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
 
 
 def test_attention_with_every_size_dynamic(check):

@@ -6,7 +6,7 @@ them. `execute` does the rest.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from onnxjit.emit.procedures import run_segment
 from onnxjit.emit.support import support_image
 from onnxjit.jit.linker import link
 from onnxjit.lower.steps import Procedure
+from onnxjit.plan.batches import samples_at_once
 from onnxjit.plan.segments import plan
 from onnxjit.runtime.program import Program
 
@@ -65,8 +66,9 @@ def emit_program(
 
     def execute(words: k.Pointer) -> None:
         frame = FrameCode(ledger, words)
-        for segment in (replace(first, checks=[]), *others):
-            run_segment(frame, segment)
+        for _ in _each_part_of_the_batch(frame, procedure):
+            for segment in (replace(first, checks=[]), *others):
+                run_segment(frame, segment)
         for array, port in outputs.items():
             if port.is_late:
                 frame.write_port(port, array)
@@ -89,3 +91,23 @@ def emit_program(
         messages=tuple(ledger.messages),
         objects=tuple(objects),
     )
+
+
+def _each_part_of_the_batch(frame: FrameCode, procedure: Procedure) -> Iterator[None]:
+    """Emit a loop in which the batch's size, and where its inputs and outputs start, change."""
+    batch = procedure.batch
+    if batch is None:
+        yield
+        return
+    ports = [p for p in (*procedure.parameters, *procedure.results) if p.shape[:1] == (batch,)]
+    left, most = k.Variable(*frame.sizes([batch])), k.Variable(1)
+    with k.when(left.value > 1):
+        [fitting] = frame.sizes([samples_at_once(procedure.steps, batch)])
+        most.value = k.ceildiv(left.value, k.larger(k.quotient(left.value, fitting), 1))
+    with k.forever() as leave_if:
+        frame.set_symbols([(batch, k.smaller(left.value, most.value))], [batch])
+        yield
+        left.value -= most.value
+        leave_if(left.value <= 0)
+        for port, size in zip(ports, frame.sizes(port.nbytes for port in ports), strict=True):
+            frame.set_address(port.buffer, frame.address(port.buffer) + size)

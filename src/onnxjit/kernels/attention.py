@@ -6,7 +6,9 @@ between its two products, so masks, biases and soft caps need no code here.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,11 +19,13 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
+from onnxjit.kernels.masking import Mask, is_moderate
 from onnxjit.kernels.panels import pack_panel
 from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.tile import Operands, Tile
 
 _LEAST_BLOCK_ROWS = 12
+_FEWEST_KEYS_TO_SKIP = 32
 
 
 @dataclass(frozen=True)
@@ -55,51 +59,66 @@ class Attention(Kernel):
         return self._offsets[-1] + rows.kept_bytes(self._kept, self.key)
 
     def emit(self, job: Job) -> None:
-        origin = Point(job)
-        origin.hoist(self.weights, [self.head, self.epilogue.row, self.key])
+        origin, row = Point(job), self.epilogue.row
+        origin.hoist(self.weights, [self.head, row, self.key])
         blocks, packed_head = job.size(self._blocks), k.Variable(-1)
+        is_lone = k.as_value(job.size(row.extent)).eq(1) if self._may_decode else False
+        may_skip, keys = k.Variable(False), k.Variable(job.size(self.key.extent))
         for unit in k.loop(*job.share(self._units)):
             head = k.quotient(unit, blocks)
             point = origin.at({self.head: head})
             first_row = (unit - head * blocks) * self._block_rows
-            height = k.smaller(self._block_rows, job.size(self.epilogue.row.extent) - first_row)
-            is_lone = (
-                k.as_value(job.size(self.epilogue.row.extent)).eq(1) if self._may_decode else False
-            )
+            height = k.smaller(self._block_rows, job.size(row.extent) - first_row)
             for is_decoding in k.both_ways(is_lone):
                 if is_decoding:
-                    self._score_one_row(point.at({self.epilogue.row: 0}))
+                    self._score_one_row(point.at({row: 0}))
                     continue
                 with k.when(packed_head.value.ne(head)):
                     packed_head.value = head
-                    self._pack(
-                        point,
-                        self.keys,
-                        self.depth,
-                        self.key,
-                        self.score_tile,
-                        self._region(job, 0),
+                    self._pack_head(point)
+                    if self._mask:
+                        with k.when(job.size(self.key.extent) > _FEWEST_KEYS_TO_SKIP):
+                            may_skip.value = self._is_moderate(point)
+                if self._mask:
+                    keys.value = self._keys_in_view(
+                        point, self._mask, may_skip.value, first_row, height
                     )
-                    self._pack(
-                        point,
-                        self.values,
-                        self.key,
-                        self.epilogue.column,
-                        self.value_tile,
-                        self._region(job, 1),
-                    )
-                self._score(point, first_row, height)
+                self._score(point, first_row, height, keys.value)
+            if self._mask:
+                point.stops = {self.key: keys.value}
             self._weigh(point, first_row, height)
             for is_decoding in k.both_ways(is_lone):
                 if is_decoding:
-                    self._mix_one_row(point.at({self.epilogue.row: 0}))
+                    self._mix_one_row(point.at({row: 0}))
                 else:
-                    self._mix(point, first_row, height)
+                    self._mix(point, first_row, height, keys.value)
+
+    def _is_moderate(self, point: Point) -> k.Value:
+        keys, values = (
+            (self.keys, (self.key, self.depth)),
+            (self.values, (self.key, self.epilogue.column)),
+        )
+        queries = self._query, (self.epilogue.row, self.depth)
+        return functools.reduce(
+            operator.and_, (is_moderate(point, *matrix) for matrix in (queries, keys, values))
+        )
+
+    def _keys_in_view(
+        self, point: Point, mask: Mask, may_skip: k.Value, first_row: k.Integer, height: k.Integer
+    ) -> k.Value:
+        """Of any row in the block. The last comes first, as it sees most under a causal mask."""
+        row, keys = self.epilogue.row, point.job.size(self.key.extent)
+        most = k.Variable(k.select(may_skip, 0, k.as_value(keys)))
+        for countdown in k.loop(height if row in mask.highest.symbols else 1):
+            with k.when(most.value < keys):
+                seen = mask.keys_in_view(point.at({row: first_row + height - 1 - countdown}))
+                most.value = k.larger(most.value, seen)
+        return most.value
 
     def _score_one_row(self, point: Point) -> None:
         """A single row uses each key and value once, so it reads them where they are."""
-        query = E.Load(k.F32, self.queries.slot, self.queries.offset + self.depth)
-        score = E.Fold(k.F32, "add", (self.depth,), E.Apply(k.F32, "mul", (query, self.keys)))
+
+        score = E.Fold(k.F32, "add", (self.depth,), E.Apply(k.F32, "mul", (self._query, self.keys)))
         point.hoist(score, [self.key])
         for key in k.loop(point.job.size(self.key.extent)):
             self._region(point.job, 2)[key] = point.at({self.key: key}).value(score)
@@ -117,28 +136,26 @@ class Attention(Kernel):
             columns.give(self.epilogue.total, total.value)
             columns.store(self.epilogue.store)
 
-    def _pack(
-        self,
-        point: Point,
-        matrix: E.Expr,
-        depth: Symbol,
-        column: Symbol,
-        tile: Tile,
-        packed: k.Pointer,
-    ) -> None:
-        steps, columns = point.job.size(depth.extent), point.job.size(column.extent)
-        for first in k.loop(0, columns, tile.width):
-            span = column, first, k.smaller(first + tile.width, columns)
-            pack_panel(point, matrix, (depth, 0, steps), span, packed + first * steps, tile.width)
+    def _pack_head(self, point: Point) -> None:
+        matrices = (
+            (self.keys, self.depth, self.key, self.score_tile),
+            (self.values, self.key, self.epilogue.column, self.value_tile),
+        )
+        for number, (matrix, depth, column, tile) in enumerate(matrices):
+            steps, columns = point.job.size(depth.extent), point.job.size(column.extent)
+            for first in k.loop(0, columns, tile.width):
+                span = column, first, k.smaller(first + tile.width, columns)
+                panel = self._region(point.job, number) + first * steps
+                pack_panel(point, matrix, (depth, 0, steps), span, panel, tile.width)
 
-    def _score(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
+    def _score(self, point: Point, first_row: k.Integer, height: k.Integer, keys: k.Value) -> None:
         job, tile = point.job, self.score_tile
         depth, stride = job.size(self.depth.extent), job.size(self._row_stride)
         pointers = k.stack(k.I64, self._block_rows)
         for row in k.loop(self._block_rows):
             here = point.at({self.epilogue.row: first_row + k.smaller(row, height - 1)})
             pointers.set_pointer(row, here.address(self.queries))
-        for first in k.loop(0, job.size(self.key.extent), tile.width):
+        for first in k.loop(0, keys, tile.width):
             operands = Operands(height, pointers, self._region(job, 2) + first, stride)
             tile.multiply(operands, self._region(job, 0) + first * depth, depth)
 
@@ -153,19 +170,18 @@ class Attention(Kernel):
             for here in start.over(self.key, wide_vector(self.key, self.weights)):
                 scores[k.Lanes(here.lanes.start, here.lanes.width)] = here.value(self.weights)
 
-    def _mix(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
+    def _mix(self, point: Point, first_row: k.Integer, height: k.Integer, keys: k.Value) -> None:
         job, tile = point.job, self.value_tile
-        keys = job.size(self.key.extent)
-        pointers, sums = (
-            k.stack(k.I64, self._block_rows),
-            k.stack(k.F32, self._block_rows * tile.width),
-        )
+        pointers = k.stack(k.I64, self._block_rows)
+        sums = k.stack(k.F32, self._block_rows * tile.width)
         for row in k.loop(self._block_rows):
             start = k.smaller(row, height - 1) * job.size(self._row_stride)
             pointers.set_pointer(row, self._region(job, 2) + start)
         for first in k.loop(0, job.size(self.epilogue.column.extent), tile.width):
             tile.multiply(
-                Operands(height, pointers, sums), self._region(job, 1) + first * keys, keys
+                Operands(height, pointers, sums),
+                self._region(job, 1) + first * job.size(self.key.extent),
+                keys,
             )
             self.epilogue.emit(point, sums, tile, first_row, height, first)
 
@@ -184,6 +200,15 @@ class Attention(Kernel):
     def _may_decode(self) -> bool:
         dense = strides.densest(strides.main_strides(self.keys, [self.key, self.depth]))
         return dense is self.depth and dims.equal(self.epilogue.row.extent, 1) != 0
+
+    @cached_property
+    def _mask(self) -> Mask | None:
+        is_long = self.key.high >= _FEWEST_KEYS_TO_SKIP and self.epilogue.row.extent != 1
+        return Mask.within(self.weights, self.score, self.key) if is_long else None
+
+    @property
+    def _query(self) -> E.Load:
+        return E.Load(k.F32, self.queries.slot, self.queries.offset + self.depth)
 
     @cached_property
     def _kept(self) -> list[E.Expr]:

@@ -15,7 +15,7 @@ from onnxjit.kernels.left_rows import SPARE_POINTERS, Rows
 from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.strides import typical_stride
-from onnxjit.kernels.tile import CACHE_LINE, Ahead, Operands, Tile, Turn
+from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Tile, Turn
 
 _SLAB_BYTES = 128 << 10
 """How much of a panel is used on all the rows of a block before going deeper."""
@@ -104,7 +104,12 @@ class Gemm(Kernel):
                     sums += number * tile.rows * tile.width
                 pointers = table + (slab.first_tap * self._pointers_per_tap + number * tile.rows)
                 operands = Operands(
-                    height, pointers, sums, adds=~is_first, tap_stride=self._pointers_per_tap
+                    height,
+                    pointers,
+                    sums,
+                    adds=~is_first,
+                    tap_stride=self._pointers_per_tap,
+                    is_low=rows <= LOW,
                 )
                 if self._is_resident:
                     with k.when(is_last):

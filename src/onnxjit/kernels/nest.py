@@ -35,7 +35,8 @@ class Nest(Kernel):
 
     def tasks(self) -> Size:
         value = self.store.value
-        work = E.cost(value) + 4 * (len(E.loads(value)) + 1)
+        # A plain copy mostly moves inputs to outputs, and so waits for main memory.
+        work = E.cost(value) + 4 * (len(E.loads(value)) + 1) if E.cost(value) else 24
         elements = dims.product(loop.extent for loop in self.loops[: self.shared_loops])
         return tasks_for(self._items, elements * self._row_elements * work // 32)
 

@@ -38,6 +38,8 @@ class Point:
         self.filled: dict[E.Expr, k.Pointer] = {}
         """Rows that hold an expression's value at each position of the loop `row`."""
         self.row: Symbol | None = None
+        self.stops: Mapping[Symbol, k.Integer] = {}
+        """Where loops end early, at a multiple of the target's lanes."""
         self._counters: dict[Symbol, k.Integer] = {}
         self._values: dict[E.Expr, k.Value] = {}
         self._reset_sizes()
@@ -60,13 +62,15 @@ class Point:
 
     def over(self, loop: Symbol, width: int = 1) -> Iterator[Point]:
         """Emit the whole of a loop; in vectors, if `width` is above 1."""
-        return self.between(loop, 0, self.job.size(loop.extent), width)
+        return self.between(loop, 0, self.stops.get(loop, self.job.size(loop.extent)), width)
 
     def between(
         self, loop: Symbol, start: k.Integer, stop: k.Integer, width: int
     ) -> Iterator[Point]:
         """`start` must be a multiple of `width`, and so must `stop` unless the loop ends there."""
         one, rest = k.current_target().lanes, loop.extent % width
+        if loop in self.stops and width > one:
+            rest = one
         if width == 1 and self.loop is not None:
             yield from (self.at({loop: position}) for position in k.loop(start, stop))
         elif rest == 0 or (width <= one and rest not in _NARROW_VECTORS):

@@ -18,6 +18,7 @@ from onnxjit.dims import Size
 from onnxjit.kernels.products import Product, Sums
 
 CACHE_LINE = 64
+LOW = 2
 
 _STREAM_AHEAD = 4096
 """How many bytes ahead a tile fetches its own panel, when nothing else can hide the wait."""
@@ -34,6 +35,8 @@ class Operands(NamedTuple):
     """Whether to continue the sums that are in memory."""
     tap_stride: k.Integer = 0
     """How far apart the pointers of neighbouring taps lie."""
+    is_low: k.Value | bool = False
+    """Whether the whole product has at most `LOW` rows. Else all its rows are rounded alike."""
 
 
 class Ahead(NamedTuple):
@@ -100,11 +103,11 @@ class Tile:
         ahead: Ahead | None = None,
     ) -> None:
         """Use `taps` × `steps` steps of a panel, and each row from its `first_step` on."""
-        height, rows, sums, stride, adds, tap_stride = operands
+        height, rows, sums, stride, adds, tap_stride, is_low = operands
         k.call(
             _routine(self), height, rows, panel, sums, self.width if stride is None else stride,
             k.as_value(adds).to(k.I64), tap_stride, taps, first_step, steps,
-            *(ahead or Ahead(panel, 0)),
+            *(ahead or Ahead(panel, 0)), k.as_value(is_low).to(k.I64),
         )  # fmt: skip
 
     def _cost(self, columns: int) -> float:
@@ -115,7 +118,7 @@ class Tile:
 @cache
 def _routine(tile: Tile) -> k.Routine:
     data, totals = k.PointerTo(k.U8), k.PointerTo(tile.product.total)
-    parameters = [k.I64, data, data, totals, *[k.I64] * 6, data, k.I64]
+    parameters = [k.I64, data, data, totals, *[k.I64] * 6, data, k.I64, k.I64]
     return k.define("tile", tile.target, parameters, lambda *given: _Call(tile, *given).emit())  # type: ignore[arg-type]
 
 
@@ -136,11 +139,18 @@ class _Call:
     steps: k.Value
     ahead: k.Pointer
     ahead_step: k.Value
+    is_low: k.Value
 
     def emit(self) -> None:
         full = self.tile.rows
         *lower, _ = sorted({1, *range(full, 0, -1 if full <= 6 else -2)})
         top, self._fetched = k.Variable(0), k.Variable(0)
+        # Each multiply-add waits for the last on its sum, so a low tile keeps several sets of sums.
+        for height in range(1, LOW + 1):
+            if (chains := self.tile.product.chains(height * self.tile.vectors)) > 1:
+                with k.when(self.is_low.ne(0) & self.height.eq(height)):
+                    self._one_tile(0, height, chains)
+                    k.leave()
         for start in k.loop(0, self.height - max(lower, default=0), full):
             self._one_tile(start, full)
             top.value = start + full
@@ -149,11 +159,10 @@ class _Call:
                 self._one_tile(top.value, height)
                 k.leave()
 
-    def _one_tile(self, top: k.Integer, height: int) -> None:
+    def _one_tile(self, top: k.Integer, height: int, chains: int = 1) -> None:
         tile, product = self.tile, self.tile.product
         zero = k.literal(0, product.total, tile.lanes)
-        # Each multiply-add waits for the last on its sum, so a low tile keeps several sets of sums.
-        chains = product.chains(height * tile.vectors)
+
         sums, *spares = sets = [
             [[k.Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
             for _ in range(chains)
@@ -179,7 +188,7 @@ class _Call:
         """One step for each set of sums."""
         product, step_bytes = self.tile.product, self.tile.step_bytes
         weights = self.panel + self._done.value * step_bytes
-        if len(ends) <= 2:
+        if len(ends) <= LOW:
             for line in range(0, len(sets) * step_bytes, CACHE_LINE):
                 (weights + (_STREAM_AHEAD + line)).prefetch()
         else:

@@ -64,6 +64,8 @@ class Procedure:
     steps: list[Step]
     results: list[Dense]
     checks: tuple[Check, ...]
+    batch: Symbol | None = None
+    """The first size of the results, if any part of the batch can be run on its own."""
 
 
 @dataclass(eq=False)
