@@ -26,6 +26,7 @@ def compile_block(
     precision: Precision = "f32",
     progress: Callable[[int, int], None] | None = None,
     counts_work: bool = False,
+    parallel: bool = False,
 ) -> Program:
     """Call this inside the `tracing` that made the block. `progress` counts compiled routines."""
     target = target or targets.default()
@@ -38,6 +39,13 @@ def compile_block(
 
     objects = weights.handles.objects
     program = emit_program(
-        procedure, inputs, outputs, objects, target, progress, counts_work=counts_work
+        procedure,
+        inputs,
+        outputs,
+        objects,
+        target,
+        progress,
+        counts_work=counts_work,
+        parallel=parallel,
     )
     return replace(program, endings=endings)

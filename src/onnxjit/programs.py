@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnxjit.options import SessionOptions
+from onnxjit.options import ExecutionMode, SessionOptions
 from onnxjit.runtime import feeds
 from onnxjit.runtime.executor import Executor, GuardFailed
 from onnxjit.runtime.profile import Profile, Recorder
@@ -122,6 +122,7 @@ class Programs:
                 precision=self._options.precision,
                 progress=self._options.on_compile_progress,
                 counts_work=self.recorder.is_on,
+                parallel=self._options.execution_mode == ExecutionMode.ORT_PARALLEL,
             )
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))

@@ -33,6 +33,7 @@ def emit_program(
     progress: Callable[[int, int], None] | None,
     *,
     counts_work: bool,
+    parallel: bool = False,
 ) -> Program:
     ledger = Ledger(target, counts_work=counts_work)
     symbols = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))

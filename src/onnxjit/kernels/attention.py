@@ -126,7 +126,7 @@ class Attention(Kernel):
     def _mix_one_row(self, point: Point) -> None:
         job, column = point.job, self.epilogue.column
         for columns in point.over(
-            column, wide_vector(column, self.values, self.epilogue.store.offset)
+            column, wide_vector(column, self.values, self.epilogue.store.offset, is_chain=True)
         ):
             columns.hoist(self.values, [self.key])
             total = k.Variable(k.literal(0, k.F32, columns.lanes.width))
