@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from typing import NamedTuple
 
 from onnxjit.fuse.graph import Graph, typical_size
 from onnxjit.tensor import Tensor
@@ -16,8 +17,15 @@ _FEW_COLUMNS = 4
 _FEW_ELEMENTS = 4096
 
 
-def find_epilogues(graph: Graph) -> dict[Tensor, list[Tensor]]:
-    """For each contraction, the tensors from it to the end of its epilogue, in order."""
+class Epilogue(NamedTuple):
+    members: list[Tensor]
+    """From the contraction to the end, in order."""
+    reason: str
+    """Why it goes no further."""
+
+
+def find_epilogues(graph: Graph) -> dict[Tensor, Epilogue]:
+    """By contraction."""
     epilogues = {}
     claimed: set[Tensor] = set()
     for tensor in reversed(graph.order):
@@ -27,8 +35,9 @@ def find_epilogues(graph: Graph) -> dict[Tensor, list[Tensor]]:
                 tensor.shape[-1] in range(1, _FEW_COLUMNS + 1)
                 and typical_size(tensor) > _FEW_ELEMENTS
             )
-            epilogues[tensor] = [tensor] if is_thin else _grow(graph, tensor, claimed)
-            claimed.update(epilogues[tensor])
+            alone = Epilogue([tensor], "it has too few columns to fill an epilogue's vectors")
+            epilogues[tensor] = alone if is_thin else _grow(graph, tensor, claimed)
+            claimed.update(epilogues[tensor].members)
     return epilogues
 
 
@@ -42,14 +51,14 @@ def keeps_elements(reader: Tensor, source: Tensor) -> bool:
     return isinstance(reader.op, Rearrangement)
 
 
-def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> list[Tensor]:
+def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> Epilogue:
     """Take in readers one by one; stop at the last tensor that alone is read from outside."""
     members, exits = [contraction], [1]
     waiting = set(graph.readers[contraction])
-    while waiting and members[-1] not in graph.demands and len(members) < _LONGEST_EPILOGUE:
+    reason = ""
+    while waiting and members[-1] not in graph.demands:
         reader = min(waiting, key=graph.position.__getitem__)
-        inner_sources = [source for source in reader.sources if source in members]
-        if reader in claimed or not all(keeps_elements(reader, s) for s in inner_sources):
+        if reason := _obstacle(members, reader, claimed):
             break
         waiting.remove(reader)
         members.append(reader)
@@ -58,4 +67,18 @@ def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> list
         waiting.update(graph.readers[reader])
     # Readers can turn bytes into floats for less than it costs to store floats.
     near_the_end = [length for length in reversed(exits) if exits[-1] - length <= _LONGEST_WIDENING]
-    return members[: min(near_the_end, key=lambda length: members[length - 1].dtype.itemsize)]
+    length = min(near_the_end, key=lambda length: members[length - 1].dtype.itemsize)
+    if length < exits[-1]:
+        reason = "it takes less memory before it is widened"
+    return Epilogue(members[:length], reason or "several kernels read it")
+
+
+def _obstacle(members: list[Tensor], reader: Tensor, claimed: Container[Tensor]) -> str:
+    """Why the reader cannot be the next of an epilogue's members, if it cannot."""
+    if len(members) >= _LONGEST_EPILOGUE:
+        return "the epilogue is as long as it may be"
+    if reader in claimed:
+        return "its reader is in another contraction's epilogue"
+    if not all(keeps_elements(reader, s) for s in reader.sources if s in members):
+        return "an epilogue cannot reduce, broadcast, slice, pad or join"
+    return ""

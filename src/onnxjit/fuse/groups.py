@@ -16,6 +16,7 @@ from onnxjit.dims.functions import Function
 from onnxjit.fuse.epilogues import find_epilogues, keeps_elements
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
+from onnxjit.fuse.reasons import record_reason
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.indexing import Gather
@@ -57,7 +58,7 @@ class _Use:
 def find_groups(graph: Graph) -> dict[Tensor, Group]:
     """The groups, by root."""
     epilogues = find_epilogues(graph)
-    exits = {members[-1] for members in epilogues.values()}
+    exits = {members[-1]: reason for members, reason in epilogues.values()}
     reductions = _reductions_behind(graph)
     groups: dict[Tensor, Group] = {}
     uses: defaultdict[Tensor, list[_Use]] = defaultdict(list)
@@ -65,23 +66,25 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
         mine = uses.pop(tensor, [])
         for use in mine:
             use.group.reads[tensor].add(use.index)
-        is_read_once = len({(use.group, use.index) for use in mine}) == 1
         if isinstance(tensor.op, Contraction):
-            members = epilogues[tensor]
-            members = members if is_read_once and mine[0].group.root is members[-1] else [tensor]
+            members = epilogues[tensor].members
+            if _sharing(mine) or mine[0].group.root is not members[-1]:
+                members = [tensor]
+                reason = exits.get(tensor) or _sharing(mine) or "its epilogue had to be cut"
+                record_reason(tensor, _demand(graph, tensor) or reason)
             groups.setdefault(members[-1], Group(members[-1])).path = _chain(members)
             continue
         if not is_expression(tensor):
             continue
+        reason = _demand(graph, tensor) or exits.get(tensor)
         if is_tangled := any(_nesting(use.index, use.loops) > _DEEPEST_INDEX for use in mine):
             graph.demands[tensor] = Demand.DENSE
-        is_root = tensor in graph.demands or tensor in exits
+            reason = "its readers' indices have grown too involved"
         if is_tangled or tensor in exits or not (isinstance(tensor.op, View) or not tensor.sources):
-            is_root = is_root or not (
-                is_read_once and _may_join(tensor, mine, reductions.get(tensor))
-            )
-            mine = [] if is_root else [_merged(mine)]
-        if is_root:
+            reason = reason or _sharing(mine) or _obstacle(tensor, mine, reductions.get(tensor))
+            mine = [] if reason else [_merged(mine)]
+        if reason:
+            record_reason(tensor, reason)
             group = groups[tensor] = Group(tensor)
             index = dims.counters(tensor.shape)
             loops = tuple(entry for entry in index if isinstance(entry, Symbol))
@@ -107,27 +110,50 @@ def _merged(uses: list[_Use]) -> _Use:
     )
 
 
-def _may_join(tensor: Tensor, uses: list[_Use], reduction: Tensor | None) -> bool:
+def _demand(graph: Graph, tensor: Tensor) -> str | None:
+    """Why it must lie in memory, if it must."""
+    if tensor not in graph.demands:
+        return None
+    if tensor in graph.results:
+        return "it is an output"
+    if any(isinstance(reader.op, Contraction) for reader in graph.readers[tensor]):
+        return "a product or convolution reads it"
+    return "its reader needs the whole array"
+
+
+def _sharing(uses: list[_Use]) -> str | None:
+    """None if one group reads it, at one place."""
+    if len({use.group for use in uses}) != 1:
+        return "several kernels read it"
+    return "its reader needs it at several places" if len({u.index for u in uses}) > 1 else None
+
+
+def _obstacle(tensor: Tensor, uses: list[_Use], reduction: Tensor | None) -> str | None:
+    """Why it cannot join the one group that reads it, if it cannot."""
     use = _merged(uses)
     if use.depth > _DEEPEST_EXPRESSION:
-        return False
+        return "its reader's expression is as deep as it may be"
     if isinstance(tensor.op, Concat) and _is_joined_in_memory(tensor, use.group):
-        return False
+        return "its pieces are written straight into their places"
+    if use.repeats <= 1 and not isinstance(tensor.op, Reduce):
+        return None
+    if reduction is None:
+        return "its reader would compute each element many times"
+    if not use.allows_folds:
+        return "no reduction fits in an epilogue, a pad, a join or a gather"
     if use.repeats <= 1:
-        if not isinstance(tensor.op, Reduce):
-            return True
         # Inside another reduction, it would get only as many tasks as that has results.
-        return use.allows_folds and typical_size(tensor) < _MANY_ROWS * typical_size(use.group.root)
+        has_few_rows = typical_size(tensor) < _MANY_ROWS * typical_size(use.group.root)
+        return None if has_few_rows else "its reader has too few results to share among threads"
     # Work on a row's total is not repeated if the kernel does it before going along the row.
-    if reduction is None or not use.allows_folds:
-        return False
     row = tuple(loop for loop in use.loops if loop not in dims.symbols_of(*use.index))
     assert isinstance(reduction.op, Reduce)
     extents = tuple(reduction.sources[0].shape[axis] for axis in reduction.op.axes)
     if tuple(loop.extent for loop in row) != extents or use.group.row not in ((), row):
-        return False
+        return "its reader does not go along the row that is reduced"
     is_everything = len(row) == len(use.loops) > 1
-    return not is_everything and dims.typical(dims.product(extents)) <= _LONGEST_ROW
+    is_long = is_everything or dims.typical(dims.product(extents)) > _LONGEST_ROW
+    return "the row that is reduced is too long for one thread" if is_long else None
 
 
 def _is_joined_in_memory(join: Tensor, reader: Group) -> bool:

@@ -1,0 +1,181 @@
+"""Rewrites of primitives: where each applies, where it must not, and that answers stay the same."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from native import Compiled, Input, f32, weights
+
+from onnxjit import tensor as T
+from onnxjit.lower.rules.algebra import compute_on_the_table
+from onnxjit.lower.rules.division import divide_by_multiplying, only_approximated
+from onnxjit.lower.rules.groups import work_by_channel
+from onnxjit.lower.rules.reductions import reduce_rows_first
+from onnxjit.lower.rules.requantize import fold_output_scale
+from onnxjit.tensor import traversal
+
+
+def applications(rule, code):
+    """How many of the tensors that `code` was compiled from the rule replaces."""
+    replacements = []
+
+    def counted(tensor, sources):
+        replacements.append(None if tensor.is_fixed else rule(tensor, sources))
+        return replacements[-1]
+
+    with T.tracing():
+        traversal.rewrite(code.block, counted)
+    return sum(new is not None for new in replacements)
+
+
+def checked(function, *inputs, **sizes):
+    code = Compiled(function, *inputs)
+    code.compare(*code.samples(**sizes))
+    return code
+
+
+def multiplications_for_divisions(code):
+    return applications(partial(divide_by_multiplying, only_approximated(code.block)), code)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: T.erf(x / 3),
+        lambda x: T.sigmoid(T.permute(x / 3, [1, 0]) * 2 + 1),
+        lambda x: T.softmax(T.where(x > -1, x / 3, -9), -1),
+    ],
+)
+def test_a_division_that_is_only_approximated_multiplies(function):
+    assert multiplications_for_divisions(checked(function, f32(5, "n"), n=19)) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / 3,
+        lambda x: [T.exp(x / 3), x / 3],
+        lambda x: T.exp(x / 3) + x / 3,
+        lambda x: T.exp(T.floor(x / 3)),
+        lambda x: T.exp(T.where(x / 3 < 1, x, 0)),
+        lambda x: T.tanh(x / 0),
+        lambda x: T.tanh(x / 1e-40),
+        lambda x: T.tanh(x / 3e38),
+        lambda x: T.tanh(x / weights(19)),
+        lambda x: T.tanh(T.cast(x, T.F64) / 3),
+    ],
+)
+def test_other_divisions_stay(function):
+    assert multiplications_for_divisions(checked(function, f32(5, 19))) == 0
+
+
+def test_a_division_that_stays_is_exact():
+    multiples = np.arange(1000, dtype=np.float32) * np.float32(41)
+    [quotients] = Compiled(lambda x: T.floor(x / 41), f32("n")).run(multiples)
+    np.testing.assert_array_equal(quotients, np.arange(1000))
+
+
+def grouped(x, *shape):
+    return T.reshape(x, [x.shape[0], *shape, x.shape[2] * x.shape[3]])
+
+
+def normalized(y, axes):
+    centered = y - T.mean(y, axes)
+    return centered / T.sqrt(T.mean(centered * centered, axes) + 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: T.reduce("max", grouped(x, 3, 4), [2, 3]), 1),
+        (lambda x: grouped(x, 3, 4) * weights(3, 1, 1), 1),
+        (lambda x: grouped(x, 3, 4) * weights(3, 4, 1), 1),
+        (lambda x: grouped(x, 3, 4) * weights(4, 1), 1),
+        (lambda x: grouped(x, 3, 4) + grouped(-x, 3, 4), 1),
+        (lambda x: normalized(grouped(x, 3, 4), [2, 3]), 5),
+        (lambda x: normalized(T.reshape(x, [x.shape[0], 3, 80]), [2]) * weights(3, 1), 6),
+        (lambda x: T.reduce("add", grouped(x, 3, 4), [3]), 0),
+        (lambda x: T.reduce("add", grouped(x, 3, 4), [1, 2, 3]), 0),
+        (lambda x: grouped(x, 3, 4) * weights(20), 0),
+        (lambda x: T.reshape(x, [x.shape[0], 3, 80]) * weights(80), 0),
+        (lambda x: grouped(x, 3, 4) + weights(2, 1, 1, 1, 1), 0),
+        (lambda x: normalized(grouped(x, 12), [2]), 0),
+        (lambda x: normalized(T.reshape(x, [x.shape[0], 5, 48]), [2]), 0),
+    ],
+)
+def test_work_on_groups_is_done_by_channel(function, count):
+    assert applications(work_by_channel, checked(function, f32("b", 12, 4, 5), b=2)) == count
+
+
+@pytest.mark.parametrize("name", ["add", "max"])
+@pytest.mark.parametrize(
+    ("shape", "axes", "count"),
+    [
+        ((2, 128, 32), [1, 2], 1),
+        ((64, 3, 70), [0, 2], 1),
+        ((2, 127, 32), [1, 2], 0),
+        ((2, 200, 31), [1, 2], 0),
+        ((2, 3, 5000), [2], 0),
+    ],
+)
+def test_a_long_reduction_does_its_rows_first(name, shape, axes, count):
+    code = checked(lambda x: T.reduce(name, x, axes), f32(*shape))
+    assert applications(reduce_rows_first, code) == count
+
+
+def test_rows_come_first_even_if_there_are_none():
+    code = checked(lambda x: T.reduce("add", x, [0, 1]), f32("m", "n"), m=0, n=5)
+    code.compare(*code.samples(m=5, n=0))
+    assert applications(reduce_rows_first, code) == 1
+
+
+def integer_sums(x):
+    return T.matmul(T.cast(x, T.I32), T.cast(weights(16, 8, dtype=T.I8), T.I32))
+
+
+def real_sums(x):
+    return T.cast(integer_sums(x), T.F32)
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: real_sums(x) * weights(8) / 0.3, 1),
+        (lambda x: (real_sums(x) * 0.01 + weights(8)) / 0.3, 1),
+        (lambda x: T.permute(real_sums(x) * weights(8), [1, 0]) / 0.3, 1),
+        (lambda x: T.cast(integer_sums(x) - 7, T.F32) * 0.01 / 0.3, 1),
+        (lambda x: real_sums(x) * 0.01 / weights(8), 0),
+        (lambda x: real_sums(x) * real_sums(x) / 0.3, 0),
+        (lambda x: T.maximum(real_sums(x) * 0.01, 1) / 0.3, 0),
+        (lambda x: T.cast(x, T.F32) * 0.01 / 0.3, 0),
+        (lambda x: T.matmul(T.cast(x, T.F32), weights(16, 8)) * 0.01 / 0.3, 0),
+    ],
+)
+def test_an_output_scale_is_folded_into_that_of_integer_sums(function, count):
+    code = checked(function, Input(("m", 16), T.U8), m=5)
+    assert applications(fold_output_scale, code) == count
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda pick, ids: T.tanh(pick(10, 8) * weights(8) + 1), 3),
+        (lambda pick, ids: pick(10, 8) + T.take(weights(10, 8) * 2, ids, 0), 1),
+        (lambda pick, ids: T.cast(T.take(weights(10, 8, dtype=T.I8), ids, 0), T.F32), 1),
+        (lambda pick, ids: pick(10, 8) + T.take(weights(10, 8), -1 - ids, 0), 0),
+        (lambda pick, ids: pick(10, 8) + pick(12, 8), 0),
+        (lambda pick, ids: pick(10, 8) * weights(8, 1), 0),
+        (lambda pick, ids: pick(10, 8) * weights(8, 8), 0),
+        (lambda pick, ids: pick(10, 8) * T.cast(ids, T.F32), 0),
+        (lambda pick, ids: pick(10, 1) * weights(8), 0),
+        (lambda pick, ids: pick(10, 8) > 0, 0),
+        (lambda pick, ids: T.tanh(pick(5000, 8)), 0),
+    ],
+)
+def test_work_on_picked_rows_is_done_on_a_small_table(function, count):
+    def on_rows(ids):
+        return function(lambda *shape: T.take(weights(*shape), ids, 0), ids)
+
+    code = Compiled(on_rows, Input((8,), T.I64))
+    code.compare(np.int64([0, 9, -1, -10, 3, 3, 7, 1]))
+    assert applications(compute_on_the_table, code) == count
