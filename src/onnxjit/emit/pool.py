@@ -17,6 +17,8 @@ WORDS = k.PointerTo(k.I64)
 
 _FIELD_BITS = 24
 _FIELD = (1 << _FIELD_BITS) - 1
+_DISMISSED = -1
+"""A queue with no tasks, whose thread is to end."""
 _SPINS_BEFORE_SLEEP = 30_000
 _SPINS_BETWEEN_YIELDS = 2048
 
@@ -37,7 +39,7 @@ def launch(target: k.Target) -> k.Routine:
             k.atomic_store(pool + Pool.UNFINISHED, tasks)
             for countdown in k.loop(crew):
                 number = crew - 1 - countdown
-                seat = _seat(pool, number)
+                seat = seat_of(pool, number)
                 seat.set_pointer(Seat.KERNEL, kernel)
                 seat.set_pointer(Seat.FRAME, frame)
                 seat.set_pointer(Seat.OPERANDS, operands)
@@ -65,8 +67,10 @@ def work(target: k.Target) -> k.Routine:
 
     def body(seat: k.Pointer) -> None:
         spins = k.Variable(0)
-        with k.forever():
-            first, end, crew = _fields(k.atomic_load(seat + Seat.QUEUE))
+        with k.forever() as leave_if:
+            queue = k.atomic_load(seat + Seat.QUEUE)
+            leave_if(queue.eq(_DISMISSED))
+            first, end, crew = _fields(queue)
             for has_tasks in k.both_ways(first < end):
                 if has_tasks:
                     pool = seat.pointer_at(Seat.POOL, k.I64)
@@ -81,13 +85,21 @@ def work(target: k.Target) -> k.Routine:
     return k.define("work", target, [WORDS], body)
 
 
+def dismiss(seat: k.Pointer) -> None:
+    """Make an idle pool's worker return. Unlike a task, this must not be slept through."""
+    k.call_for(k.I32, "pthread_mutex_lock", seat + Seat.MUTEX)
+    k.atomic_store(seat + Seat.QUEUE, _DISMISSED)
+    k.call_for(k.I32, "pthread_mutex_unlock", seat + Seat.MUTEX)
+    _wake(seat)
+
+
 @cache
 def _take_tasks(target: k.Target) -> k.Routine:
     def body(pool: k.Pointer, me: k.Value, crew: k.Value) -> None:
         for distance in k.loop(crew):
             number = me + distance
             seat, is_mine = (
-                _seat(pool, k.select(number < crew, number, number - crew)),
+                seat_of(pool, k.select(number < crew, number, number - crew)),
                 me.eq(number),
             )
             done = k.Variable(0)
@@ -114,7 +126,7 @@ def _take_tasks(target: k.Target) -> k.Routine:
     return k.define("take_tasks", target, [WORDS, k.I64, k.I64], body)
 
 
-def _seat(pool: k.Pointer, number: k.Integer) -> k.Pointer:
+def seat_of(pool: k.Pointer, number: k.Integer) -> k.Pointer:
     return pool + (Pool.SEATS + number * Seat.SIZE)
 
 
@@ -131,7 +143,7 @@ def _spin(spins: k.Variable) -> None:
 
 def _sleep(seat: k.Pointer) -> None:
     k.call_for(k.I32, "pthread_mutex_lock", seat + Seat.MUTEX)
-    k.atomic_store(seat + Seat.ASLEEP, 1)
+    k.atomic_store(seat + Seat.ASLEEP, k.atomic_load(seat + Seat.QUEUE).ne(_DISMISSED).to(k.I64))
     with k.forever() as leave_if:
         leave_if(k.atomic_load(seat + Seat.ASLEEP).eq(0))
         k.call_for(k.I32, "pthread_cond_wait", seat + Seat.CONDITION, seat + Seat.MUTEX)

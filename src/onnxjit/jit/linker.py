@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from onnxjit.jit import llvm
 from onnxjit.jit.builder import Routine
+from onnxjit.jit.elf import RELOCATION, SECTION, SYMBOL
 from onnxjit.jit.target import X86
 from onnxjit.runtime.image import Image
 
 _SYMBOL_TABLE, _RELOCATIONS, _PROGRAM_BITS, _ALLOCATED = 2, 4, 1, 2
 
+STUB_BYTES = 8
 # Each jumps to the address stored in the 8 bytes that follow it.
 _X86_STUB = bytes.fromhex("ff2502000000cccc")  # jmp [rip + 2]
 _ARM_STUB = struct.pack("<II", 0x58000050, 0xD61F0200)  # ldr x16, 8; br x16
@@ -54,10 +56,10 @@ def link(
     imports = {}
     for place, kind, target, addend in relocations:
         if isinstance(target, str) and target not in addresses:
-            addresses[target] = _append(code, stub + bytes(8), 16)
+            addresses[target] = append(code, stub + bytes(8), 16)
             imports[target] = len(code) - 8
         address = addresses[target] if isinstance(target, str) else target
-        _relocate(code, place, kind, address + addend)
+        relocate(code, place, kind, address + addend)
     return Image(bytes(code), {role: addresses[r.name] for role, r in exports.items()}, imports)
 
 
@@ -67,7 +69,7 @@ def _with_callees(routine: Routine) -> Iterator[Routine]:
         yield from _with_callees(callee)
 
 
-def _append(code: bytearray, data: bytes, alignment: int) -> int:
+def append(code: bytearray, data: bytes, alignment: int) -> int:
     code += bytes(-len(code) % alignment)
     code += data
     return len(code) - len(data)
@@ -76,18 +78,18 @@ def _append(code: bytearray, data: bytes, alignment: int) -> int:
 def _append_object(code: bytearray, elf: bytes, addresses: dict[str, int]) -> list[_Relocation]:
     """Add an ELF object's code, constants and global names, and return what is left to patch."""
     [table], [count] = struct.unpack_from("<Q", elf, 0x28), struct.unpack_from("<H", elf, 0x3C)
-    headers = struct.iter_unpack("<IIQQQQIIQQ", elf[table : table + 64 * count])
+    headers = SECTION.iter_unpack(elf[table : table + 64 * count])
     sections = list(map(_Section._make, headers))
     contents = [elf[section.offset : section.offset + section.size] for section in sections]
     placed = {
-        number: _append(code, contents[number], max(section.alignment, 64))
+        number: append(code, contents[number], max(section.alignment, 64))
         for number, section in enumerate(sections)
         if section.kind == _PROGRAM_BITS and section.flags & _ALLOCATED
     }
     [symbol_table] = (n for n, section in enumerate(sections) if section.kind == _SYMBOL_TABLE)
     names = contents[sections[symbol_table].link]
     symbols: list[int | str] = []
-    for start, info, _, section, value, _ in struct.iter_unpack("<IBBHQQ", contents[symbol_table]):
+    for start, info, _, section, value, _ in SYMBOL.iter_unpack(contents[symbol_table]):
         name = names[start : names.index(0, start)].decode()
         symbols.append(placed[section] + value if section in placed else name)
         if section in placed and info >> 4:
@@ -96,11 +98,11 @@ def _append_object(code: bytearray, elf: bytes, addresses: dict[str, int]) -> li
         _Relocation(placed[section.info] + offset, kind, symbols[symbol], addend)
         for section, content in zip(sections, contents, strict=True)
         if section.kind == _RELOCATIONS and section.info in placed
-        for offset, kind, symbol, addend in struct.iter_unpack("<QIIq", content)
+        for offset, kind, symbol, addend in RELOCATION.iter_unpack(content)
     ]
 
 
-def _relocate(code: bytearray, place: int, kind: int, address: int) -> None:
+def relocate(code: bytearray, place: int, kind: int, address: int) -> None:
     [word] = struct.unpack_from("<I", code, place)
     if kind in (2, 4):  # R_X86_64_PC32, PLT32
         word = address - place

@@ -1,0 +1,62 @@
+"""A program as a C library: a shared object and its header, with no Python in them."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from pathlib import Path
+
+from onnxjit import errors
+from onnxjit import jit as k
+from onnxjit.emit import pool
+from onnxjit.emit.library.api import WEIGHTS, WORK, Api
+from onnxjit.emit.library.constants import CONSTANTS
+from onnxjit.emit.library.header import header
+from onnxjit.emit.library.interface import interface
+from onnxjit.emit.support import LAUNCH, PLACE, RESERVE, RUN_STEPS, _place, _reserve, _run_steps
+from onnxjit.jit import features
+from onnxjit.jit.linker import link
+from onnxjit.jit.shared import link_shared
+from onnxjit.runtime.program import Program
+from onnxjit.runtime.signature import Signature
+
+
+def write_c_library(program: Program, signature: Signature, target: k.Target, path: Path) -> None:
+    """Write `libname.so`, whose functions start with `name_`, and `libname.h` beside it."""
+    header_path = path.with_suffix(".h")
+    if path == header_path:
+        raise errors.InvalidArgument(f"{path} would be the header; name the library, as in libx.so")
+    ports, prefix = interface(program, signature), _prefix(path)
+    api = Api(program, ports, target)
+    functions = api.functions()
+    library = link_shared(
+        path.name,
+        target.architecture,
+        [program.code, link(functions | _support(target.baseline)), *features.probes(target)],
+        {WEIGHTS: program.data.data, CONSTANTS: memoryview(api.constants.contents)},
+        {f"{prefix}_{name}": name for name in functions},
+    )
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnxjit-") as staging:
+            Path(staging, header_path.name).write_text(header(prefix, ports, target), "ascii")
+            with Path(staging, path.name).open("wb") as file:
+                library.write(file)
+            for finished in (path, header_path):
+                Path(staging, finished.name).replace(finished)
+    except OSError as failure:
+        raise errors.NoSuchFile(f"cannot write {path}: {failure.strerror}") from failure
+
+
+def _support(target: k.Target) -> dict[str, k.Routine]:
+    return {
+        RESERVE: _reserve(target),
+        PLACE: _place(target),
+        RUN_STEPS: _run_steps(target),
+        LAUNCH: pool.launch(target),
+        WORK: pool.work(target),
+    }
+
+
+def _prefix(path: Path) -> str:
+    name = re.sub(r"\W", "_", path.stem.removeprefix("lib"), flags=re.ASCII)
+    return name if name[:1].isalpha() else f"model{name}"
