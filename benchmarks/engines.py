@@ -16,7 +16,9 @@ import numpy as np
 import onnxjit
 from onnxjit.cli import peers
 
-_REPLY_SECONDS = 300
+REFERENCE = "reference"
+"""ONNX Runtime, set to give exact int8 sums. It is not timed."""
+_REPLY_SECONDS = 120
 
 
 class EngineFailed(Exception):
@@ -79,6 +81,9 @@ def _open(name: str, model: Path, threads: int, precision: str) -> peers.Runner:
         options.add_session_config_entry("onnxjit.precision", precision)
         session = onnxjit.InferenceSession(model, options)
         return lambda feed: session.run(None, feed)
+    if name == REFERENCE:
+        onnxruntime = peers.import_peer("onnxruntime")
+        return peers.PEERS["onnxruntime"](onnxruntime, model, threads, is_exact=True)
     open_model = peers.PEERS[name]
     if name == "openvino":
         open_model = functools.partial(open_model, precision=precision)

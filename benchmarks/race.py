@@ -1,8 +1,9 @@
 """Time onnxjit beside ONNX Runtime and OpenVINO, and check its answers.
 
 Each engine is frozen while another is timed, so that no spinning thread takes a core. Turns
-alternate, and medians are compared. The speedup is the faster peer's time over onnxjit's. A peer
-that fails or disagrees with ONNX Runtime is left out; if onnxjit does, the exit status is 1.
+alternate, and medians are compared. The speedup is the faster peer's time over onnxjit's. Answers
+are checked against ONNX Runtime's with exact int8 sums. If onnxjit's differ, the exit status is 1.
+OpenVINO is left out where it fails or differs; ONNX Runtime is timed even where its sums saturate.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 import catalog
-from engines import Engine, EngineFailed
+from engines import REFERENCE, Engine, EngineFailed
 from onnxjit.cli.bench import difference
 from onnxjit.cli.peers import PEERS
 from onnxjit.jit import target as targets
@@ -39,16 +40,18 @@ def tolerance(model: str, precision: str) -> float:
     return 1e-3 if model == "piper" else 2e-4
 
 
-def race_feed(engines: Mapping[str, Engine], feed: Path, limit: float, rounds: int) -> Row:
+def race_feed(
+    engines: Mapping[str, Engine], feed: Path, expected: list[Any], limit: float, rounds: int
+) -> Row:
     errors, faults = {}, {}
-    expected = engines["onnxruntime"].outputs(feed)
+
     for name, engine in engines.items():
         try:
             error = difference(engine.outputs(feed), expected)
         except EngineFailed as failure:
             faults[name] = str(failure)
             continue
-        if error <= limit:
+        if error <= limit or name == "onnxruntime":
             errors[name] = error
         else:
             faults[name] = f"off by {error:.1e}"
@@ -72,12 +75,19 @@ def race_model(folder: Path, args: argparse.Namespace) -> Iterator[Row]:
         name: Engine(name, folder / "model.onnx", args.threads, args.precision)
         for name in ("onnxjit", *args.against)
     }
+    reference = Engine(REFERENCE, folder / "model.onnx", args.threads, args.precision)
     try:
         for feed in sorted(folder.glob("feeds/*.npz"), key=_in_numeric_order):
-            row = race_feed(engines, feed, tolerance(folder.name, args.precision), args.rounds)
+            row = race_feed(
+                engines,
+                feed,
+                reference.outputs(feed),
+                tolerance(folder.name, args.precision),
+                args.rounds,
+            )
             yield {"model": folder.name, "feed": feed.stem, **row}
     finally:
-        for engine in engines.values():
+        for engine in (reference, *engines.values()):
             engine.close()
 
 

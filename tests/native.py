@@ -67,7 +67,9 @@ def assert_close(got, want, tolerance=2e-5):
 
 
 class Compiled:
-    def __init__(self, function, *inputs, target=None, speculate=False, precision="f32"):
+    def __init__(
+        self, function, *inputs, target=None, speculate=False, precision="f32", tuner=None
+    ):
         self.inputs = inputs
         with T.tracing(speculate=speculate) as scope:
             parameters = [
@@ -80,7 +82,9 @@ class Compiled:
             self.block = scope.block(
                 parameters, [results] if isinstance(results, T.Tensor) else results
             )
-            self.program = compile_block(self.block, target=target, precision=precision)
+            self.program = compile_block(
+                self.block, target=target, precision=precision, tuner=tuner
+            )
         self._executors = {}
 
     @property

@@ -27,10 +27,14 @@ def import_peer(name: str) -> ModuleType:
         raise errors.InvalidArgument(f"{name} is not installed: pip install {name}") from None
 
 
-def _open_onnxruntime(onnxruntime: ModuleType, model: Path, threads: int) -> Runner:
+def _open_onnxruntime(
+    onnxruntime: ModuleType, model: Path, threads: int, *, is_exact: bool = False
+) -> Runner:
+    """Unless it is asked to be exact, its int8 sums saturate on x86 CPUs that lack VNNI."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(is_exact)))
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda feed: session.run(None, feed)
 

@@ -13,21 +13,20 @@ from numpy.typing import NDArray
 from rich.table import Column, Table
 
 from onnxjit.cli import common
-from onnxjit.emit.program import emit_program
-from onnxjit.jit import F32
+from onnxjit.jit import F32, U8
 from onnxjit.jit import target as targets
 from onnxjit.kernels.base import Kernel
 from onnxjit.kernels.peaks import MultiplyAdds, ReadMemory
-from onnxjit.lower import steps as S
+from onnxjit.lower.steps import Buffer, Home, Launch
 from onnxjit.options import SessionOptions
 from onnxjit.programs import Programs
 from onnxjit.runtime import memory
-from onnxjit.runtime.executor import Executor
 from onnxjit.runtime.feeds import check_feed
 from onnxjit.runtime.frame import Tally
 from onnxjit.runtime.profile import Profile, nodes_of
 from onnxjit.runtime.program import KernelStep
 from onnxjit.runtime.threads import MOST_THREADS
+from onnxjit.trials import BareSteps
 
 _RUNS = range(3, 1000)
 _BEYOND_THE_CACHES = 512 << 20
@@ -92,16 +91,12 @@ def _profile_runs(
 def _best_tally(
     kernel: Kernel, data: NDArray[Any], target: targets.Target, threads: int
 ) -> list[int]:
-    source = S.Dense(S.Buffer(S.Home.GIVEN, data.nbytes), data.shape, F32)
-    result = S.Dense(S.Buffer(S.Home.ARENA, MOST_THREADS * F32.itemsize), (MOST_THREADS,), F32)
-    launch = S.Launch(kernel, (source.buffer, result.buffer), ())
-    procedure = S.Procedure([source], [launch], [result], ())
-    program = emit_program(procedure, {"data": F32}, [F32], (), target, None, counts_work=True)
-    executor, trials = Executor(program, threads), [Profile(program) for _ in range(_PEAK_TRIALS)]
-    for trial in trials:
-        executor.run({"data": data}, profile=trial)
-    tallies = (tally for trial in trials for _, tally in trial.ran())
-    return min(tallies, key=lambda tally: tally[Tally.NANOSECONDS])
+    arrays = {
+        Buffer(Home.GIVEN, x.nbytes): x for x in (data.view(U8), memory.allocate(4 * MOST_THREADS))
+    }
+    steps = BareSteps([Launch(kernel, tuple(arrays), ())], arrays, {}, target, threads)
+    tallies = (steps.run()[0].tolist() for _ in range(_PEAK_TRIALS))
+    return min(tallies, key=lambda tally: tally[Tally.NANOSECONDS])  # type: ignore[no-any-return]
 
 
 def _figures(tally: NDArray[np.float64], whole: NDArray[np.float64]) -> list[str]:

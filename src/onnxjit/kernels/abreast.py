@@ -13,16 +13,14 @@ from onnxjit import jit as k
 from onnxjit.dims import Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import functions
-from onnxjit.kernels.point import LONG_CHAIN, Point
-
-_REGISTERS = 4
+from onnxjit.kernels.point import ABREAST, LONG_CHAIN, Point
 
 
 def places_abreast(value: E.Expr, width: int) -> int:
     """At how many places it pays to evaluate vectors of this width at once."""
     if E.cost(value) < LONG_CHAIN:
         return 1
-    return max(1, _REGISTERS // -(-width // k.current_target().lanes))
+    return max(1, ABREAST // -(-width // k.current_target().lanes))
 
 
 def abreast(points: Sequence[Point], value: E.Expr, loops: Sequence[Symbol]) -> list[k.Value]:

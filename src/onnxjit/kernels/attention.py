@@ -21,8 +21,9 @@ from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.masking import Mask, is_moderate
 from onnxjit.kernels.panels import pack_panel
-from onnxjit.kernels.point import Point, wide_vector
+from onnxjit.kernels.point import ABREAST, Point, wide_vector
 from onnxjit.kernels.tile import Operands, Tile
+from onnxjit.tuning.cpu import Choice
 
 _LEAST_BLOCK_ROWS = 12
 _FEWEST_KEYS_TO_SKIP = 32
@@ -45,11 +46,18 @@ class Attention(Kernel):
     values: E.Expr
     """A function of head, key and column."""
     epilogue: Epilogue
+    choice: Choice
+
+    @property
+    def store(self) -> E.Store:
+        return self.epilogue.store
 
     def tasks(self) -> Size:
         per_score = self.depth.extent + self.epilogue.column.extent + 16
         scores = self.head.extent * (self.epilogue.row.extent + 8) * self.key.extent
-        return tasks_for(self._units, scores * per_score // (2 * self.score_tile.lanes))
+        return tasks_for(
+            self._units, scores * per_score // (2 * self.score_tile.lanes), self.choice.split
+        )
 
     def operations(self) -> Size:
         scores = self.head.extent * self.epilogue.row.extent * self.key.extent
@@ -126,7 +134,7 @@ class Attention(Kernel):
     def _mix_one_row(self, point: Point) -> None:
         job, column = point.job, self.epilogue.column
         for columns in point.over(
-            column, wide_vector(column, self.values, self.epilogue.store.offset, is_chain=True)
+            column, wide_vector(column, self.values, self.epilogue.store.offset, registers=ABREAST)
         ):
             columns.hoist(self.values, [self.key])
             total = k.Variable(k.literal(0, k.F32, columns.lanes.width))
@@ -222,7 +230,7 @@ class Attention(Kernel):
     @property
     def _block_rows(self) -> int:
         whole_tiles = math.lcm(self.score_tile.rows, self.value_tile.rows)
-        return -(-_LEAST_BLOCK_ROWS // whole_tiles) * whole_tiles
+        return -(-(self.choice.block or _LEAST_BLOCK_ROWS) // whole_tiles) * whole_tiles
 
     @property
     def _blocks(self) -> Size:

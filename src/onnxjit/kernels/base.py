@@ -7,6 +7,7 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.threads import MOST_THREADS
+from onnxjit.tuning.cpu import Split
 
 THREADS = dims.symbol("#threads", 1, MOST_THREADS, guess=2)
 
@@ -37,8 +38,15 @@ class Kernel:
         raise NotImplementedError
 
 
-def tasks_for(items: Size, cycles: Size) -> Size:
+def tasks_for(items: Size, cycles: Size, split: Split | None = None) -> Size:
     """How many tasks to make of independent items that take about `cycles` in all."""
+    if split:
+        counts: dict[Split, Size] = {
+            "one thread": 1,
+            "even split": THREADS,
+            "fine split": 32 * THREADS,
+        }
+        return dims.minimum(items, counts[split])
     crew = dims.clamp(cycles // _CYCLES_WORTH_A_THREAD, 1, THREADS)
     most_each = 1 + (_MOST_TASKS_PER_THREAD - 1) * dims.at_most(2, THREADS)
     each = dims.clamp(cycles // (THREADS * _CYCLES_WORTH_STEALING), 1, most_each)

@@ -17,6 +17,7 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels.abreast import abreast, places_abreast
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.point import Point
+from onnxjit.tuning.cpu import Choice
 
 _LONGEST_RUN = 8
 
@@ -42,9 +43,10 @@ class Depthwise(Kernel):
     """Float32, by tap row, tap and channel. Bytes times such integers sum exactly in float32."""
     total: E.Given
     store: E.Store
+    choice: Choice
 
     def tasks(self) -> Size:
-        return tasks_for(self.line.extent * self._runs, self.operations() // 32)
+        return tasks_for(self.line.extent * self._runs, self.operations() // 32, self.choice.split)
 
     def operations(self) -> Size:
         loops = self.line, self.x, self.channel, self.tap_row
@@ -113,9 +115,10 @@ class Depthwise(Kernel):
 
     @cached_property
     def _run(self) -> int:
+        longest = self.choice.block or _LONGEST_RUN
         if isinstance(self.x.extent, int):
-            return max(1, -(-self.x.extent // max(1, -(-self.x.extent // _LONGEST_RUN))))
-        return _LONGEST_RUN
+            return max(1, -(-self.x.extent // max(1, -(-self.x.extent // longest))))
+        return longest
 
     @property
     def _runs(self) -> Size:

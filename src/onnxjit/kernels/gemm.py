@@ -9,6 +9,7 @@ from functools import cached_property
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.left_rows import SPARE_POINTERS, Rows
@@ -16,6 +17,7 @@ from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.strides import typical_stride
 from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Tile, Turn
+from onnxjit.tuning.cpu import Choice
 
 _SLAB_BYTES = 128 << 10
 """How much of a panel is used on all the rows of a block before going deeper."""
@@ -36,11 +38,18 @@ class Gemm(Kernel):
     left: Rows
     right: Panels
     epilogue: Epilogue
+    choice: Choice
+
+    @property
+    def store(self) -> E.Store:
+        return self.epilogue.store
 
     def tasks(self) -> Size:
         cycles = self._units * self.tap.extent * self._steps * self.tile.vectors
         # With few rows, the time goes into fetching the panels.
-        return tasks_for(self._units, cycles * max(self.tile.rows // 2, 2) + 100 * self._units)
+        return tasks_for(
+            self._units, cycles * max(self.tile.rows // 2, 2) + 100 * self._units, self.choice.split
+        )
 
     def scratch_bytes(self) -> Size:
         slab = self._slab_steps * self.tile.step_bytes if self.right.uses_scratch else 0
@@ -166,10 +175,14 @@ class Gemm(Kernel):
     def _steps(self) -> Size:
         return self.depth.extent // self.tile.product.depth_per_step
 
+    @property
+    def _slab_bytes(self) -> int:
+        return self.choice.slab_bytes or _SLAB_BYTES
+
     @cached_property
     def _slab_steps(self) -> int:
         unit = self.right.steps_at_once
-        most = max(_SLAB_BYTES // self.tile.step_bytes // unit, 1) * unit
+        most = max(self._slab_bytes // self.tile.step_bytes // unit, 1) * unit
         if not isinstance(self._steps, int):
             return most
         slabs = -(-self._steps // most)
@@ -179,7 +192,7 @@ class Gemm(Kernel):
     def _slab_taps(self) -> int:
         if self.right.uses_scratch:
             return 1
-        return max(1, _SLAB_BYTES // (self.tile.step_bytes * dims.typical(self._steps)))
+        return max(1, self._slab_bytes // (self.tile.step_bytes * dims.typical(self._steps)))
 
     @property
     def _is_one_slab(self) -> bool:
@@ -200,7 +213,12 @@ class Gemm(Kernel):
     @cached_property
     def _is_resident(self) -> bool:
         size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
-        return not self.right.uses_scratch and dims.typical(size) <= _RESIDENT_BYTES
+        fits = (
+            self.choice.block <= _RESIDENT_ROWS
+            if self.choice.block
+            else dims.typical(size) <= _RESIDENT_BYTES
+        )
+        return fits and not self.right.uses_scratch
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -210,12 +228,13 @@ class Gemm(Kernel):
 
     @cached_property
     def _most_block_tiles(self) -> int:
-        return (_RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS) // self.tile.rows
+        rows = self.choice.block or (_RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS)
+        return rows // self.tile.rows
 
     @cached_property
     def _tiles_at_once(self) -> int:
         """Tiles share the costs of a call and of starting the epilogue."""
-        return _RESIDENT_ROWS // self.tile.rows
+        return min(_RESIDENT_ROWS // self.tile.rows, self._most_block_tiles)
 
     @cached_property
     def _block_tiles(self) -> Size:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxjit import dims
@@ -15,6 +15,7 @@ from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.transposed import copy_transposed, interleave
+from onnxjit.tuning.cpu import Choice
 
 _ITEM_ELEMENTS = 2048
 """About how much work lies between two divisions that find a task's place in the nest."""
@@ -32,13 +33,14 @@ class Nest(Kernel):
     shared_loops: int
     """How many of the outer loops tasks may divide. The others run along a row."""
     transposes: bool
+    choice: Choice = field(default_factory=Choice)
 
     def tasks(self) -> Size:
         value = self.store.value
         # A plain copy mostly moves inputs to outputs, and so waits for main memory.
         work = E.cost(value) + 4 * (len(E.loads(value)) + 1) if E.cost(value) else 24
         elements = dims.product(loop.extent for loop in self.loops[: self.shared_loops])
-        return tasks_for(self._items, elements * self._row_elements * work // 32)
+        return tasks_for(self._items, elements * self._row_elements * work // 32, self.choice.split)
 
     def scratch_bytes(self) -> Size:
         return rows.kept_bytes(self._kept, self.loops[-1], self._across)
@@ -106,7 +108,13 @@ class Nest(Kernel):
         assert self.vector_loop is not None
         split, chunk = self._split
         within = chunk if self.loops[split] is self.vector_loop else 0
-        return wide_vector(self.vector_loop, self.store.value, self.store.offset, within=within)
+        return wide_vector(
+            self.vector_loop,
+            self.store.value,
+            self.store.offset,
+            within=within,
+            registers=self.choice.vectors,
+        )
 
     @cached_property
     def _row_elements(self) -> Size:

@@ -21,6 +21,8 @@ from onnxjit.tensor.reduction import identity
 
 LONG_CHAIN = 12
 """From this cost on, an expression waits for its own results more than for memory."""
+ABREAST = 4
+"""How many registers such an expression is given."""
 _LONGEST_UNROLLED = 3
 _NARROW_VECTORS = 2, 4, 8
 """A tail of such a length needs no mask, with which some CPUs store slowly."""
@@ -299,14 +301,14 @@ def vector_width(loop: Symbol) -> int:
 
 
 def wide_vector(
-    loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0, is_chain: bool = False
+    loop: Symbol, value: E.Expr, *offsets: Size, within: int = 0, registers: int = 0
 ) -> int:
     """Several registers at once where that scatters no access. The width divides `within`.
 
     Their chains of dependent instructions then overlap. Only a long chain is worth a longer tail.
     """
-    one, is_chain = vector_width(loop), is_chain or E.cost(value) >= LONG_CHAIN
-    most = 4 if is_chain else k.current_target().registers // 8
+    one, is_chain = vector_width(loop), registers > 0 or E.cost(value) >= LONG_CHAIN
+    most = registers or (ABREAST if is_chain else k.current_target().registers // 8)
     sizes = [*offsets, *(load.offset for load in E.loads(value))]
     plain = [strides.lane_stride(size, loop, one) for size in sizes]
     if None in plain or any(
@@ -325,4 +327,4 @@ def wide_vector(
 
 
 def fold_width(fold: E.Fold) -> int:
-    return wide_vector(fold.loops[-1], fold.body, is_chain=True)
+    return wide_vector(fold.loops[-1], fold.body, registers=ABREAST)

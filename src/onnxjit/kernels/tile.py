@@ -65,12 +65,17 @@ class Tile:
     vectors: int
 
     @staticmethod
-    def fitting(target: k.Target, product: Product, columns: Size) -> Tile:
-        """The shape that wastes the least on padding and on loads."""
+    def options(target: k.Target, product: Product) -> list[Tile]:
+        """Those whose sums fit in the registers, the narrowest first."""
         most = 4 if target.registers > 16 else 4 - product.spare_registers
-        options = [Tile(target, product, vectors) for vectors in range(1, most + 1)]
-        if not isinstance(columns, int):
-            return options[target.registers // 8 - 1]
+        return [Tile(target, product, vectors) for vectors in range(1, most + 1)]
+
+    @staticmethod
+    def fitting(target: k.Target, product: Product, columns: Size, vectors: int = 0) -> Tile:
+        """The shape that wastes the least on padding and on loads; or that nearest to `vectors`."""
+        options = Tile.options(target, product)
+        if vectors or not isinstance(columns, int):
+            return options[: vectors or target.registers // 8][-1]
         return min(options, key=lambda tile: tile._cost(columns))
 
     @property

@@ -26,6 +26,7 @@ from onnxjit.kernels.point import Point
 from onnxjit.kernels.products import cut_into_panels
 from onnxjit.kernels.tile import Operands, Tile, Turn
 from onnxjit.tensor import Array
+from onnxjit.tuning.cpu import Choice
 
 _BLOCK_BYTES = 400 << 10
 _MOST_BLOCK_PATCHES = 48
@@ -71,6 +72,7 @@ class Winograd(Kernel):
     transformed_slot: int
     plain_slot: int
     epilogue: Epilogue
+    choice: Choice
 
     @staticmethod
     def pack(
@@ -81,9 +83,15 @@ class Winograd(Kernel):
         matrix = np.kron(down.weight_matrix, across.weight_matrix).astype(np.float32)
         return matrix @ plain.reshape(len(plain), matrix.shape[1], -1), plain
 
+    @property
+    def store(self) -> E.Store:
+        return self.epilogue.store
+
     def tasks(self) -> Size:
         products = self._patches * self._points * self._panels * self.tile.width * self._channels
-        return tasks_for(self._blocks * self._panels, products // (2 * self.tile.lanes))
+        return tasks_for(
+            self._blocks * self._panels, products // (2 * self.tile.lanes), self.choice.split
+        )
 
     def operations(self) -> Size:
         loops = self.image, self.down.result, self.across.result, self.channel, self.epilogue.column
@@ -322,7 +330,8 @@ class Winograd(Kernel):
         fitting = _BLOCK_BYTES // (4 * (self._input_stride + self._product_stride))
         weight_bytes = 4 * self._points * self._channels * self._panels * self.tile.width
         least = 36 if weight_bytes > _BLOCK_BYTES * 2 else 12
-        return -(-min(max(fitting, least), _MOST_BLOCK_PATCHES) // self.tile.rows) * self.tile.rows
+        patches = self.choice.block or min(max(fitting, least), _MOST_BLOCK_PATCHES)
+        return -(-patches // self.tile.rows) * self.tile.rows
 
     @cached_property
     def _blocks(self) -> Size:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from onnxjit import dims
 from onnxjit.fuse.attention import find_attention
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
@@ -10,7 +13,8 @@ from onnxjit.jit import Target
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.dense import DENSE_KERNELS
 from onnxjit.lower import steps as S
-from onnxjit.lower.convolutions import lower_convolution
+from onnxjit.lower import tunable
+from onnxjit.lower.convolutions import lower_convolution, takes_depthwise_kernel
 from onnxjit.lower.placement import Weights, in_order, machine_dtype, new_buffer, weight_buffer
 from onnxjit.lower.products import lower_attention, lower_matmul
 from onnxjit.lower.storage import Storage
@@ -20,6 +24,10 @@ from onnxjit.tensor.control import Branch, Compound, HostCall, Loop, Result, Ten
 from onnxjit.tensor.core import Parameter
 from onnxjit.tensor.measure import Measure
 from onnxjit.tensor.movement import Concat, Pad
+from onnxjit.tensor.pointwise import Pointwise
+from onnxjit.tensor.scope import Check
+from onnxjit.tuning import Tuner
+from onnxjit.tuning.cpu import Choice
 
 _CHEAP = 3
 """Recomputing this many operations costs less than a trip through memory."""
@@ -28,17 +36,21 @@ _CHEAP_SCALAR = 64
 _WIDELY_BROADCAST = 64
 
 
-def lower_block(block: Block, weights: Weights, target: Target) -> S.Procedure:
-    return _Lowering(block, weights, target).procedure()
+def lower_block(
+    block: Block, weights: Weights, target: Target, tuner: Tuner, outer_checks: Sequence[Check] = ()
+) -> S.Procedure:
+    return _Lowering(block, weights, target, tuner, (*outer_checks, *block.checks)).procedure()
 
 
 class _Lowering:
-    def __init__(self, block: Block, weights: Weights, target: Target) -> None:
+    def __init__(
+        self, block: Block, weights: Weights, target: Target, tuner: Tuner, checks: Sequence[Check]
+    ) -> None:
         self.block, self.target = block, target
         self.graph = Graph(block)
         self.groups = find_groups(self.graph)
         self.attention = find_attention(self.graph, self.groups)
-        self.storage = Storage(self.graph, self.groups, weights)
+        self.storage = Storage(self.graph, self.groups, weights, tuner, checks)
         self.exchanges: dict[Tensor, S.Exchange] = {}
 
     def procedure(self) -> S.Procedure:
@@ -59,15 +71,29 @@ class _Lowering:
 
     def _group(self, group: Group) -> None:
         storage, root = self.storage, group.root
-        if group in self.attention:
-            storage.steps.append(
-                lower_attention(storage, group, self.attention[group], self.target)
-            )
-        elif group.path:
-            lower = lower_convolution if isinstance(group.path[0].op, Conv) else lower_matmul
-            storage.steps.append(lower(storage, group, self.target))
+        if group.path:
+            storage.steps.append(self._contraction(group))
         elif root in self.graph.results or not self._is_left_to_readers(group):
             storage.stored(root, self.graph.demands.get(root, Demand.ANY))
+
+    def _contraction(self, group: Group) -> S.Launch:
+        op, operands, target = group.path[0].op, group.path[0].sources[:2], self.target
+        lower: Callable[[Storage, Choice], S.Launch | None]
+        if parts := self.attention.get(group):
+            operation = tunable.ATTENTION
+            lower = partial(lower_attention, group=group, parts=parts, target=target)
+            operands = (*parts.scores.path[0].sources, operands[1])
+        elif isinstance(op, Conv):
+            is_depthwise = takes_depthwise_kernel(op, *operands)
+            operation = tunable.DEPTHWISE if is_depthwise else tunable.CONVOLUTION
+            lower = partial(lower_convolution, group=group, target=target)
+        else:
+            operation, lower = tunable.GEMM, partial(lower_matmul, group=group, target=target)
+        ending = [tensor.op.name for tensor in group.path if isinstance(tensor.op, Pointwise)]
+        site = tunable.Site(
+            self.storage, lower, operands, ending, op if isinstance(op, Conv) else None
+        )
+        return self.storage.tuner(operation, site)
 
     def _is_left_to_readers(self, group: Group) -> bool:
         """Whether the group is so cheap that each reader should compute it again."""
@@ -125,13 +151,15 @@ class _Lowering:
             for shape, dtype in op.types
         ]
         common = origin, sources, results, op.defines
-        weights = self.storage.weights
+        storage = self.storage
+
+        def lower(block: Block) -> S.Procedure:
+            return lower_block(block, storage.weights, self.target, storage.tuner, storage.checks)
+
         if isinstance(op, Branch):
-            return S.Fork(
-                *common, *(lower_block(b, weights, self.target) for b in (op.if_true, op.if_false))
-            )
+            return S.Fork(*common, lower(op.if_true), lower(op.if_false))
         if isinstance(op, Loop):
-            return S.Repeat(*common, lower_block(op.body, weights, self.target), op.states)
+            return S.Repeat(*common, lower(op.body), op.states)
         assert isinstance(op, HostCall)
         return S.CallHost(*common, op)
 

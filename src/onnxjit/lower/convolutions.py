@@ -20,7 +20,7 @@ from onnxjit.kernels.products import product_for
 from onnxjit.kernels.tile import Tile
 from onnxjit.kernels.winograd import Axis, Winograd
 from onnxjit.lower.epilogue import lower_epilogue
-from onnxjit.lower.filters import choose_filters
+from onnxjit.lower.filters import choose_filters, usable_filters
 from onnxjit.lower.placement import Placement, weight_buffer
 from onnxjit.lower.reader import Reader, margins
 from onnxjit.lower.steps import Launch
@@ -28,21 +28,34 @@ from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import packed
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.traversal import evaluate_fixed
+from onnxjit.tuning.cpu import Choice
 
 _MOST_EXACT_TAPS = 256
 """Sums of this many products of bytes stay below 2**24."""
 _WIDEST_DEPTHWISE = 64
 
 
-def lower_convolution(storage: Storage, group: Group, target: Target) -> Launch:
+def lower_convolution(
+    storage: Storage, choice: Choice, *, group: Group, target: Target
+) -> Launch | None:
     conv = group.path[0]
     assert isinstance(conv.op, Conv)
-    lowering = _Convolution(storage, group, target, storage.reader(), conv.op, *conv.sources)
+    lowering = _Convolution(
+        storage, group, target, choice, storage.reader(), conv.op, *conv.sources
+    )
     if takes_depthwise_kernel(conv.op, *conv.sources[:2]):
         return lowering.depthwise()
-    tile = Tile.fitting(target, product_for(lowering.x.dtype), conv.shape[-1] // conv.op.groups)
-    filters = choose_filters(conv, tile)
-    return lowering.direct(tile) if filters is None else lowering.winograd(tile, *filters)
+    columns = conv.shape[-1] // conv.op.groups
+    tile = Tile.fitting(target, product_for(lowering.x.dtype), columns, choice.vectors)
+    if choice.filter_points in (None, (1, 1)):
+        filters = None if choice.filter_points else choose_filters(conv, tile)
+        return lowering.direct(tile) if filters is None else lowering.winograd(tile, *filters)
+    asked = (
+        pair
+        for pair in usable_filters(conv)
+        if tuple(f.points for f in pair) == choice.filter_points
+    )
+    return next((lowering.winograd(tile, *pair) for pair in asked), None)
 
 
 def takes_depthwise_kernel(op: Conv, x: T.Tensor, weights: T.Tensor) -> bool:
@@ -57,6 +70,7 @@ class _Convolution:
     storage: Storage
     group: Group
     target: Target
+    choice: Choice
     reader: Reader
     op: Conv
     x: T.Tensor
@@ -101,7 +115,7 @@ class _Convolution:
             right = Computed(reader.read(self.weights, (*offsets, depth, filter_)), tap, depth)
         at, loops = (image, *pixel, filter_), (batch, row, column)
         epilogue = lower_epilogue(self.storage, reader, self.group, at, loops, tile.lanes)
-        return reader.launch(Gemm(tile, batch, tap, depth, left, right, epilogue))
+        return reader.launch(Gemm(tile, batch, tap, depth, left, right, epilogue, self.choice))
 
     def depthwise(self) -> Launch:
         op, reader = self.op, self.reader
@@ -137,6 +151,7 @@ class _Convolution:
                 *slots,
                 end.total,
                 end.store,
+                self.choice,
             )
         )
 
@@ -176,7 +191,9 @@ class _Convolution:
         at = image, *(axis.result for axis in axes[lone]), column
         end = lower_epilogue(self.storage, reader, self.group, at, at, tile.lanes)
         return reader.launch(
-            Winograd(tile, image, axes[0], axes[1], channel, source, transformed, plain, end)
+            Winograd(
+                tile, image, axes[0], axes[1], channel, source, transformed, plain, end, self.choice
+            )
         )
 
     def _margins(self, place: dims.Index | list[Size]) -> tuple[Size, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import TypeAlias
 
 from onnxjit import dims
 from onnxjit.kernels.minimal_filter import MinimalFilter
@@ -20,17 +21,19 @@ _CYCLES_PER_TILE = 40
 _CYCLES_PER_POINT = 12
 
 
-def choose_filters(
-    conv: Tensor, tile: Tile, rival_speed: float = 1
-) -> tuple[MinimalFilter, MinimalFilter] | None:
-    """The filters down and across, if they beat the direct kernel running at `rival_speed`."""
+Filters: TypeAlias = tuple[MinimalFilter, MinimalFilter]
+"""Down and across."""
+
+
+def usable_filters(conv: Tensor) -> list[Filters]:
+    """Those that can compute this convolution, accurately enough."""
     op, (x, weights, _) = conv.op, conv.sources
     assert isinstance(op, Conv)
     if not (
         weights.is_fixed and x.dtype == F32 and x.rank <= 4 and op.groups == max(op.strides) == 1
     ):
-        return None
-    *window, channels, filters = map(dims.typical, weights.shape)
+        return []
+    *window, channels, _ = map(dims.typical, weights.shape)
     # With no more padding than this, there is an output only if there is an input to read.
     spares = (
         (n - 1) * gap - a - b
@@ -41,7 +44,18 @@ def choose_filters(
         or math.prod(window) == 1
         or not all(map(dims.is_nonnegative, spares))
     ):
+        return []
+    pairs = itertools.product(*map(MinimalFilter.all_for, (1, *window)[-2:]))
+    return [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
+
+
+def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters | None:
+    """The best filters, if they beat the direct kernel running at `rival_speed`."""
+    op, usable = conv.op, usable_filters(conv)
+    assert isinstance(op, Conv)
+    if not usable:
         return None
+    *window, channels, filters = map(dims.typical, conv.sources[1].shape)
     images = conv.shape[0] if isinstance(conv.shape[0], int) else 1
     sizes, dilations = (1, *map(dims.typical, conv.shape[1:-1]))[-2:], (1, *op.dilations)[-2:]
     columns = -(-filters // tile.width) * tile.width
@@ -51,7 +65,7 @@ def choose_filters(
         fetching = 4 * depth * columns / _WEIGHT_BYTES_PER_CYCLE
         return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
 
-    def cycles(pair: tuple[MinimalFilter, ...]) -> float:
+    def cycles(pair: Filters) -> float:
         axes = zip(sizes, pair, dilations, strict=True)
         patches = images * math.prod(-(-n // (f.outputs * gap)) * gap for n, f, gap in axes)
         points, passes = math.prod(f.points for f in pair), sum(f.points > 1 for f in pair)
@@ -63,8 +77,6 @@ def choose_filters(
             transforms + calls + _CYCLES_PER_POINT
         )
 
-    pairs = itertools.product(*map(MinimalFilter.all_for, (1, *window)[-2:]))
-    accurate = [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
-    best = min(accurate, key=cycles, default=None)
+    best = min(usable, key=cycles)
     direct = product_cycles(images * math.prod(sizes), math.prod(window) * channels)
-    return best if best and cycles(best) < 0.9 * direct / rival_speed else None
+    return best if cycles(best) < 0.9 * direct / rival_speed else None

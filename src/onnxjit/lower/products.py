@@ -20,9 +20,10 @@ from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import matrix_panels
 from onnxjit.tensor import Tensor
+from onnxjit.tuning.cpu import Choice
 
 
-def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
+def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Target) -> Launch:
     product = group.path[0]
     left, right = product.sources
     batch_shape, row_shape = right.shape[:-2], product.shape[right.rank - 2 : -1]
@@ -33,7 +34,7 @@ def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
-    tile = Tile.fitting(target, product_for(left.dtype), column.extent)
+    tile = Tile.fitting(target, product_for(left.dtype), column.extent, choice.vectors)
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
     tap = dims.counter("tap", 1)
@@ -45,12 +46,12 @@ def lower_matmul(storage: Storage, group: Group, target: Target) -> Launch:
         storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
     )
     return reader.launch(
-        Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue)
+        Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue, choice)
     )
 
 
 def lower_attention(
-    storage: Storage, group: Group, parts: AttentionGroups, target: Target
+    storage: Storage, choice: Choice, *, group: Group, parts: AttentionGroups, target: Target
 ) -> Launch:
     scorer, weights, mixer = parts.scores.path[0], parts.weights.root, group.path[0]
     (queries, keys), values = scorer.sources, mixer.sources[1]
@@ -62,7 +63,7 @@ def lower_attention(
     renamed = {counter: entry for counter, entry in counters if isinstance(counter, Symbol)}
     score_heads = tuple(dims.substitute(entry, renamed) for entry in parts.read[:-2])
     product = Product(mixer.dtype)
-    score_tile = Tile(target, product, 2)
+    score_tile = Tile.fitting(target, product, key.extent, choice.vectors or 2)
     value_tile = Tile.fitting(target, product, column.extent)
 
     reader = storage.reader()
@@ -90,6 +91,7 @@ def lower_attention(
             (head, row, column),
             value_tile.lanes,
         ),
+        choice,
     )
     return reader.launch(kernel)
 

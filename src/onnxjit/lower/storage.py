@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,11 +11,16 @@ from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.graph import Demand, Graph, typical_size
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.nest import nest
+from onnxjit.kernels.point import LONG_CHAIN
 from onnxjit.lower.placement import Placement, Weights, in_order, natural_order, new_buffer
 from onnxjit.lower.reader import Reader
-from onnxjit.lower.steps import Dense, Step
+from onnxjit.lower.steps import Dense, Launch, Step
+from onnxjit.lower.tunable import POINTWISE, Site
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.movement import Concat, View
+from onnxjit.tensor.scope import Check
+from onnxjit.tuning import Tuner
+from onnxjit.tuning.cpu import Choice
 
 _MANY_PIECES = 16
 _START, _LENGTH = dims.symbol("#start"), dims.symbol("#length")
@@ -24,13 +30,27 @@ _START, _LENGTH = dims.symbol("#start"), dims.symbol("#length")
 class Storage:
     """The steps of one block so far, and where they have left each tensor."""
 
-    def __init__(self, graph: Graph, roots: Iterable[Tensor], weights: Weights) -> None:
-        self.graph, self.weights = graph, weights
+    def __init__(
+        self,
+        graph: Graph,
+        roots: Iterable[Tensor],
+        weights: Weights,
+        tuner: Tuner,
+        checks: Sequence[Check],
+    ) -> None:
+        self.graph, self.weights, self.tuner, self.checks = graph, weights, tuner, checks
         self.placements: dict[Tensor, Placement] = {}
         self.steps: list[Step] = []
         self._joins = {root for root in roots if isinstance(root.op, Concat) and not root.is_fixed}
         self._begun: dict[Tensor, tuple[Placement, Sequence[int]]] = {}
         """The joins that some piece has been written into, and the order of their axes."""
+
+    def for_a_trial(self) -> Storage:
+        """A copy with no steps yet, in which to try out a kernel."""
+        trial = copy.copy(self)
+        trial.placements, trial.steps, trial.tuner = dict(self.placements), [], Tuner()
+        trial._joins, trial._begun = set(self._joins), dict(self._begun)
+        return trial
 
     def reader(self) -> Reader:
         return Reader(self.placements, self.graph.weights, self.weights)
@@ -119,8 +139,17 @@ class Storage:
         if 0 not in tensor.shape:
             reader, index, value = self.element(tensor)
             reader.credit(tensor if origin is None else origin)
-            launch = reader.launch(nest(_loops(index), reader.store(placement, index, value)))
-            self.steps.append(replace(launch, stand_ins=stand_ins or {}))
+            kernel = nest(_loops(index), reader.store(placement, index, value))
+            launch = replace(reader.launch(kernel), stand_ins=stand_ins or {})
+            if E.cost(value) >= LONG_CHAIN:
+                plain = launch
+
+                def lower(_: Storage, choice: Choice) -> Launch:
+                    return replace(plain, kernel=replace(kernel, choice=choice))
+
+                names = [part.name for part in E.walk(value) if isinstance(part, E.Apply)]
+                launch = self.tuner(POINTWISE, Site(self, lower, (tensor,), names))
+            self.steps.append(launch)
 
     def element(self, tensor: Tensor) -> tuple[Reader, Index, E.Expr]:
         """The tensor's element at `dims.counters`."""
