@@ -61,9 +61,7 @@ class Api:
         result.set_pointer(0, k.null())
         self._refuse(threads < 0, "the number of threads is negative")
         for feature, is_usable in features.presence(self._target):
-            cause = (
-                f"this CPU lacks {feature}: the library was compiled for {self._target.cpu}"
-            )
+            cause = f"this CPU lacks {feature}: the library was compiled for {self._target.cpu}"
             self._refuse(~is_usable, cause)
         frame = workers.zeroed_words(self._words)
         self._refuse(frame.address.eq(0), _NO_MEMORY)

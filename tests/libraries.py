@@ -13,8 +13,9 @@ from onnxjit.emit.library import write_c_library
 from onnxjit.graph.load import load
 from onnxjit.graph.specialize import inferred_outputs, specialized
 from onnxjit.jit import target as targets
+from onnxjit.runtime.signature import ModelMetadata, NodeArg, Signature
 
-HERE = Path(__file__).parent
+SOURCES = Path(__file__).parent / "library"
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-Wl,--fatal-warnings"]
 
 
@@ -35,6 +36,18 @@ def build(source, folder, compiler="gcc", flags=("-lmodel",)):
     search = [f"-I{folder}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
     subprocess.run([compiler, *STRICT, source, *search, *flags, "-o", program], check=True)
     return program
+
+
+def write_function(compiled, path, target):
+    """The library of a `native.Compiled`, which has no model to name its ports."""
+    program = compiled.program
+    inputs = {name: port.dtype for name, port in program.inputs.items()}
+    outputs = {f"y{n}": port.dtype for n, port in enumerate(program.outputs)}
+    groups = (
+        tuple(NodeArg(name, "tensor(any)", dtype.name, None) for name, dtype in ports.items())
+        for ports in (inputs, outputs)
+    )
+    write_c_library(program, Signature(*groups, (), ModelMetadata()), target, path)
 
 
 def drive(command, feeds, timeout=120):
