@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from native import Compiled, f32, sweep
@@ -8,6 +9,8 @@ from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.lower.steps import Buffer, Home
 from onnxjit.plan.arena import pack
+from onnxjit.plan.lifetimes import Lifetime
+from onnxjit.runtime.executor import Executor
 
 a, b = dims.symbol("a"), dims.symbol("b", guess=4)
 steps = st.integers(0, 12)
@@ -17,7 +20,7 @@ buffers = st.lists(st.tuples(st.sampled_from([0, 1, 64, 500, a, b, 3 * a, a * b]
 def lay_out(lifetimes, values):
     """Each buffer's bytes, when it is put just above those that lie below it."""
     spans = {}
-    for allocation in pack(lifetimes):
+    for allocation in pack({buffer: Lifetime(*life) for buffer, life in lifetimes.items()}):
         start = max((spans[below].stop for below in allocation.below), default=0)
         size = dims.substitute(allocation.buffer.nbytes, values)
         spans[allocation.buffer] = range(start, start + size)
@@ -48,3 +51,22 @@ def test_native_code_follows_the_plan_at_sizes_far_from_the_typical():
     compiled = Compiled(tangle, f32("m", "n"))
     for sizes in sweep(m=[40, 1, 9], n=[2, 50, 0]):
         compiled.compare(*compiled.samples(**sizes))
+
+
+def test_memory_does_not_grow_over_ten_thousand_calls_of_varying_shapes():
+    def layers(x):
+        scores = T.tanh(T.matmul(x, T.permute(x, [1, 0])))
+        return T.matmul(T.tanh(T.accumulate("add", scores, 0)), x)
+
+    compiled = Compiled(layers, f32("m", "n"))
+    executor, rng = Executor(compiled.program, 1), np.random.default_rng(0)
+    [context] = executor._idle
+
+    def blocks_after(m, n):
+        executor.run({"x0": np.ones((m, n), np.float32)})
+        return [context.frame[cell : cell + 2].tolist() for cell in compiled.program.cells]
+
+    largest = blocks_after(40, 40)
+    assert sum(capacity for _, capacity in largest) > 2 * 40 * 40 * 4
+    for m, n in rng.integers(0, 41, (10_000, 2)):
+        assert blocks_after(m, n) == largest

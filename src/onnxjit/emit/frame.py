@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from onnxjit import dims, errors
 from onnxjit import jit as k
 from onnxjit.dims import Dim, Size, Symbol
@@ -33,10 +31,18 @@ class _CheckedSizes(k.SizeEvaluator):
 
 
 class FrameCode:
-    def __init__(self, ledger: Ledger, words: k.Pointer, scratch_share: k.Integer = 0) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        words: k.Pointer,
+        scratch_share: k.Integer = 0,
+        stream: k.Pointer | None = None,
+    ) -> None:
         self.ledger, self.words = ledger, words
         self.scratch_share = scratch_share
         """Where the running thread's part of the scratch memory starts."""
+        self.stream = stream
+        """The state of the stream that this code is part of."""
 
     def sizes(self, sizes: Iterable[Size]) -> list[k.Integer]:
         """Evaluate sizes with the symbols' present values, and fail if one overflows."""
@@ -67,9 +73,7 @@ class FrameCode:
         self.words.set_pointer(self.ledger.buffer_word(buffer), address)
 
     def table(self, numbers: Sequence[int]) -> k.Pointer:
-        return self.words.pointer_at(Frame.DATA, k.U8) + self.ledger.add_data(
-            np.array(numbers, np.int64)
-        )
+        return self.words.pointer_at(Frame.DATA, k.U8) + self.ledger.add_table(numbers)
 
     def write_port(self, port: Port, array: Dense) -> None:
         self.words.set_pointer(port.word, self.address(array.buffer))
@@ -123,6 +127,9 @@ class FrameCode:
                 )
 
     def fail(self, status: int, values: Sequence[k.Integer]) -> None:
+        if self.stream is not None:  # of two streams that fail, only the first reports
+            with k.when(~k.compare_and_swap(self.words + Frame.STATUS, 0, status)):
+                k.leave()
         for number, value in enumerate(values[:MOST_REPORTED]):
             self.words[Frame.REPORTED + number] = value
         support.fail(self.words, status)

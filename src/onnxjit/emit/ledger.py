@@ -9,9 +9,9 @@ import numpy as np
 from onnxjit import dims, errors
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
-from onnxjit.emit.support import ALIGNMENT
 from onnxjit.kernels.base import THREADS, Kernel, emit_kernel
 from onnxjit.lower import steps as S
+from onnxjit.plan.arena import ALIGNMENT
 from onnxjit.runtime import memory
 from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.program import HostStep, KernelStep, Message, Port
@@ -22,8 +22,10 @@ _REPORTED = dims.symbol("#reported")
 
 
 class Ledger:
-    def __init__(self, target: k.Target, *, counts_work: bool) -> None:
+    def __init__(self, target: k.Target, *, counts_work: bool, parallel: bool) -> None:
         self.target = target
+        self.parallel = parallel
+        """Whether independent branches overlap. Independent loops always do."""
         self.counts_work = counts_work
         """Whether the program works out each step's operations and bytes, for profiles."""
         self.frame_words = int(Frame.END)
@@ -36,6 +38,7 @@ class Ledger:
         self.buffer_words: dict[S.Buffer, int] = {}
         self._symbol_words: dict[Symbol, int] = {THREADS: Frame.THREADS}
         self._kernels: dict[tuple[Kernel, int], tuple[int, list[Symbol]]] = {}
+        self._routine_words: dict[k.Routine, int] = {}
         self._data: list[tuple[int, Array]] = []
         self._data_bytes = 0
         self._weight_offsets: dict[S.Buffer, int] = {}
@@ -55,6 +58,12 @@ class Ledger:
         if symbol not in self._symbol_words:
             self._symbol_words[symbol] = self.new_words(1)
         return self._symbol_words[symbol]
+
+    def routine_word(self, routine: k.Routine) -> int:
+        if routine not in self._routine_words:
+            self._routine_words[routine] = word = self.new_words(1)
+            self.routines[word] = routine
+        return self._routine_words[routine]
 
     def buffer_word(self, buffer: S.Buffer) -> int:
         """The word that holds its address. The next is for the arena's use."""
@@ -82,9 +91,8 @@ class Ledger:
         """A row of the table that `support.RUN_STEPS` reads."""
         key = launch.kernel, len(launch.operands)
         if key not in self._kernels:
-            word = self.new_words(1)
-            self.routines[word], symbols = emit_kernel(*key, self.target)
-            self._kernels[key] = word, symbols
+            routine, symbols = emit_kernel(*key, self.target)
+            self._kernels[key] = self.routine_word(routine), symbols
         word, symbols = self._kernels[key]
         own = {symbol: size_words[size] for symbol, size in launch.stand_ins.items()}
         pairs = list(map(self._operand, launch.operands))
@@ -95,6 +103,9 @@ class Ledger:
 
     def work_of(self, launch: S.Launch) -> tuple[Size, ...]:
         return (launch.kernel.operations(), launch.nbytes) if self.counts_work else ()
+
+    def add_table(self, numbers: Sequence[int]) -> int:
+        return self.add_data(np.array(numbers, np.int64))
 
     def add_data(self, array: Array) -> int:
         offset = self._data_bytes

@@ -4,77 +4,107 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxjit import dims, errors
 from onnxjit import jit as k
-from onnxjit.dims import Symbol
+from onnxjit.dims import Size, Symbol
 from onnxjit.emit import support
 from onnxjit.emit.frame import FrameCode
-from onnxjit.emit.pool import WORDS
+from onnxjit.emit.streams import run_streams
 from onnxjit.kernels.base import THREADS, Kernel
 from onnxjit.lower import steps as S
 from onnxjit.plan.segments import Segment, plan
+from onnxjit.plan.streams import Stage
 from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.program import HostStep
 
 
 def run_segment(frame: FrameCode, segment: Segment) -> None:
     frame.check(segment.checks)
+    ledger = frame.ledger
     launches = [step for step in segment.steps if isinstance(step, S.Launch)]
     tasks = {kernel: kernel.tasks() for kernel in dict.fromkeys(step.kernel for step in launches)}
-    sizes = {
-        a.buffer: dims.round_up(a.buffer.nbytes, support.ALIGNMENT) for a in segment.allocations
-    }
-    stand_ins = (size for step in launches for size in step.stand_ins.values())
-    work = (size for step in launches for size in frame.ledger.work_of(step))
-    words = frame.size_words([*sizes.values(), *tasks.values(), *stand_ins, *work])
-    # Scratch memory cannot move once streams are running, so theirs is set aside here.
-    streamed = [kernel for step in segment.steps for kernel in _streamed_kernels(step)]
-    if segment.allocations or launches or streamed:
-        table = [len(segment.allocations)]
-        for allocation in segment.allocations:
-            own, *below = map(frame.ledger.buffer_word, (allocation.buffer, *allocation.below))
-            table += [own, words[sizes[allocation.buffer]], len(below), *below]
-        scratch: k.Integer = 0
-        for size in frame.sizes(
-            dict.fromkeys(kernel.scratch_bytes() for kernel in (*tasks, *streamed))
-        ):
-            scratch = k.larger(scratch, size)
-        share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
-        k.call(
-            support.PLACE,
-            frame.words,
-            frame.table(table),
-            frame.words + frame.ledger.new_cell(),
-            share,
-        )
-        support.stop_if_failed(frame.words)
-    for is_launch, steps in itertools.groupby(
-        segment.steps, lambda step: isinstance(step, S.Launch)
-    ):
-        first, table = len(frame.ledger.kernel_steps), []
-        for step in steps:
-            if isinstance(step, S.Launch):
-                table += frame.ledger.step_entry(step, words[tasks[step.kernel]], words)
-            else:
-                _exchange(frame, step, segment.known)
-        if is_launch:
-            k.call(
-                support.RUN_STEPS,
-                frame.words,
-                frame.table(table),
-                first,
-                len(frame.ledger.kernel_steps),
-                frame.scratch_share,
-            )
-            support.stop_if_failed(frame.words)
+    words = frame.size_words([
+        *(allocation.nbytes for allocation in segment.allocations),
+        *tasks.values(),
+        *(size for step in launches for size in step.stand_ins.values()),
+        *(size for step in launches for size in ledger.work_of(step)),
+    ])  # fmt: skip
+    # Scratch memory cannot move once streams are running, so their bodies' is set aside here.
+    streamed = (kernel for stage in segment.stages if len(stage) > 1 for kernel in _kernels(stage))
+    _place(frame, segment, words, [*tasks, *streamed])
+
+    def row_of(launch: S.Launch) -> list[int]:
+        return ledger.step_entry(launch, words[tasks[launch.kernel]], words)
+
+    def exchange(frame: FrameCode, step: S.Exchange) -> None:
+        _exchange(frame, step, segment.known)
+
+    def overlaps(stage: Stage) -> bool:
+        """Within a stream, the other threads are at work already."""
+        return len(stage) > 1 and frame.stream is None
+
+    for are_streams, stages in itertools.groupby(segment.stages, overlaps):
+        if are_streams:
+            for stage in stages:
+                [crew] = frame.sizes([_crew(stage)])
+                run_streams(frame, stage, crew, row_of, exchange)
+            continue
+        in_order = (member.step for stage in stages for member in stage)
+        for _, steps in itertools.groupby(in_order, lambda step: isinstance(step, S.Launch)):
+            first, table = len(ledger.kernel_steps), []
+            for step in steps:
+                if isinstance(step, S.Launch):
+                    table += row_of(step)
+                else:
+                    exchange(frame, step)
+            if table:
+                _run_table(frame, table, first)
 
 
-def _exchange(frame: FrameCode, step: S.Exchange | S.Streams, known: frozenset[Symbol]) -> None:
+def _place(
+    frame: FrameCode, segment: Segment, size_words: Mapping[Size, int], kernels: Sequence[Kernel]
+) -> None:
+    """Lay out the segment's arena, and find scratch memory for these kernels."""
+    if not segment.allocations and not kernels:
+        return
+    ledger, table = frame.ledger, [len(segment.allocations)]
+    for allocation in segment.allocations:
+        own, *below = map(ledger.buffer_word, (allocation.buffer, *allocation.below))
+        ledger.buffer_words.update(dict.fromkeys(allocation.life.heirs, own))
+        table += [own, size_words[allocation.nbytes], len(below), *below]
+    scratch: k.Integer = 0
+    for size in frame.sizes(dict.fromkeys(kernel.scratch_bytes() for kernel in kernels)):
+        scratch = k.larger(scratch, size)
+    share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
+    k.call(support.PLACE, frame.words, frame.table(table), frame.words + ledger.new_cell(), share)
+    support.stop_if_failed(frame.words)
+
+
+def _run_table(frame: FrameCode, table: Sequence[int], first: int) -> None:
+    numbers = first, len(frame.ledger.kernel_steps)
+    stream = k.null() if frame.stream is None else frame.stream
+    k.call(
+        support.RUN_STEPS, frame.words, frame.table(table), *numbers, frame.scratch_share, stream
+    )
+    support.stop_if_failed(frame.words)
+
+
+def _kernels(stage: Stage) -> Iterable[Kernel]:
+    steps = (step for member in stage for step in S.with_nested(member.step))
+    return dict.fromkeys(step.kernel for step in steps if isinstance(step, S.Launch))
+
+
+def _crew(stage: Stage) -> Size:
+    """A thread for each stream, or as many as the widest step can use."""
+    streams = len({member.stream for member in stage})
+    widths = dict.fromkeys([streams, *(kernel.tasks() for kernel in _kernels(stage))])
+    return dims.minimum(functools.reduce(dims.maximum, widths), THREADS)
+
+
+def _exchange(frame: FrameCode, step: S.Exchange, known: frozenset[Symbol]) -> None:
     match step:
-        case S.Streams():
-            _streams(frame, step, known)
         case S.CallHost():
             _call_host(frame, step)
         case S.Fork():
@@ -97,7 +127,7 @@ def _call(
 ) -> None:
     for parameter, argument in zip(procedure.parameters, arguments, strict=True):
         frame.set_address(parameter.buffer, argument)
-    for segment in plan(procedure, known):
+    for segment in plan(procedure, known, parallel=frame.ledger.parallel):
         run_segment(frame, segment)
 
 
@@ -129,36 +159,6 @@ def _fork(frame: FrameCode, step: S.Fork, known: frozenset[Symbol]) -> None:
             frame.set_symbols(
                 zip(result.shape, frame.sizes(value.shape), strict=True), step.defines
             )
-
-
-def _streamed_kernels(step: S.Step) -> list[Kernel]:
-    loops = step.loops if isinstance(step, S.Streams) else ()
-    return [
-        inner.kernel for loop in loops for inner in loop.body.steps if isinstance(inner, S.Launch)
-    ]
-
-
-def _streams(frame: FrameCode, step: S.Streams, known: frozenset[Symbol]) -> None:
-    """A thread for each loop, unless their steps could keep more threads than that busy."""
-    ledger, count = frame.ledger, len(step.loops)
-
-    def stream(words: k.Pointer, only_task: k.Pointer, task: k.Value, scratch: k.Pointer) -> None:
-        own = FrameCode(ledger, words, scratch.address - words[Frame.SCRATCH])
-        for number, loop in enumerate(step.loops):
-            with k.when(task.eq(number) | only_task[0].ne(0)):
-                _repeat(own, loop, known)
-
-    word = ledger.new_words(1)
-    ledger.routines[word] = k.define("stream", ledger.target, [WORDS, WORDS, k.I64, WORDS], stream)
-    widest = functools.reduce(
-        dims.maximum, [1, *(kernel.tasks() for kernel in _streamed_kernels(step))]
-    )
-    [is_wide] = frame.sizes([dims.at_most(count + 1, dims.minimum(widest, THREADS))])
-    only_task = k.stack(k.I64, 1)
-    only_task[0] = is_wide
-    routine, tasks = frame.words.pointer_at(word, k.I64), count - (count - 1) * is_wide
-    k.call(support.LAUNCH, frame.words, routine, only_task, tasks, frame.scratch_share)
-    support.stop_if_failed(frame.words)
 
 
 def _repeat(frame: FrameCode, step: S.Repeat, known: frozenset[Symbol]) -> None:

@@ -35,7 +35,7 @@ def emit_program(
     counts_work: bool,
     parallel: bool = False,
 ) -> Program:
-    ledger = Ledger(target, counts_work=counts_work)
+    ledger = Ledger(target, counts_work=counts_work, parallel=parallel)
     symbols = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))
     inputs = {
         name: ledger.new_port(replace(array, dtype=dtype))
@@ -49,7 +49,7 @@ def emit_program(
     }
     early = {array.buffer: port.word for array, port in outputs.items() if not port.is_late}
     ledger.buffer_words.update(early)
-    first, *others = plan(procedure, symbols, provided=early)
+    first, *others = plan(procedure, symbols, provided=early, parallel=parallel)
 
     def prepare(words: k.Pointer) -> None:
         frame = FrameCode(ledger, words)
@@ -103,8 +103,7 @@ def _each_part_of_the_batch(frame: FrameCode, procedure: Procedure) -> Iterator[
     ports = [p for p in (*procedure.parameters, *procedure.results) if p.shape[:1] == (batch,)]
     left, most = k.Variable(*frame.sizes([batch])), k.Variable(1)
     with k.when(left.value > 1):
-        [fitting] = frame.sizes([samples_at_once(procedure.steps, batch)])
-        most.value = k.ceildiv(left.value, k.larger(k.quotient(left.value, fitting), 1))
+        [most.value] = frame.sizes([samples_at_once(procedure.steps, batch)])
     with k.forever() as leave_if:
         frame.set_symbols([(batch, k.smaller(left.value, most.value))], [batch])
         yield

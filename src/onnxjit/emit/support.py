@@ -6,16 +6,16 @@ from enum import IntEnum
 from functools import cache
 
 from onnxjit import jit as k
-from onnxjit.emit import binding, pool
+from onnxjit.emit import binding, pool, sharing
 from onnxjit.emit.pool import WORDS
 from onnxjit.jit.linker import link
+from onnxjit.plan.arena import ALIGNMENT
 from onnxjit.runtime.frame import Frame, Status, Tally
 from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import HUGE_PAGE
 
 RESERVE, PLACE, RUN_STEPS = "onnxjit_reserve", "onnxjit_place", "onnxjit_run_steps"
 LAUNCH = "onnxjit_launch"
-ALIGNMENT = 64
 MOST_BYTES = 1 << 46
 
 _MADV_HUGEPAGE = 14
@@ -120,10 +120,18 @@ def _place(target: k.Target) -> k.Routine:
 
 
 def _run_steps(target: k.Target) -> k.Routine:
-    """`(frame, table, first, end, share)` launches the steps with these numbers."""
+    """`(frame, table, first, end, share, stream)` launches the steps with these numbers.
+
+    `stream` is null unless they are part of one.
+    """
 
     def body(
-        frame: k.Pointer, table: k.Pointer, first: k.Value, end: k.Value, share: k.Value
+        frame: k.Pointer,
+        table: k.Pointer,
+        first: k.Value,
+        end: k.Value,
+        share: k.Value,
+        stream: k.Pointer,
     ) -> None:
         profile, cursor = frame.pointer_at(Frame.PROFILE, k.I64), k.Variable(0)
         for number in k.loop(first, end):
@@ -131,14 +139,19 @@ def _run_steps(target: k.Target) -> k.Routine:
             kernel, tasks = frame.pointer_at(step[_Step.KERNEL], k.I64), frame[step[_Step.TASKS]]
             for is_timed in k.both_ways(profile.address.ne(0)):
                 start = _nanoseconds() if is_timed else 0
-                k.call(pool.launch(target), frame, kernel, step + _Step.OPERANDS, tasks, share)
+                arguments = frame, kernel, step + _Step.OPERANDS, tasks, share
+                for is_streamed in k.both_ways(stream.address.ne(0)):
+                    if is_streamed:
+                        k.call(sharing.offer(target), *arguments, stream)
+                    else:
+                        k.call(pool.launch(target), *arguments)
                 if is_timed:
                     _count(profile + number * Tally.SIZE, frame, step, start)
             stop_if_failed(frame)
             stop_if_cancelled(frame)
             cursor.value += step[_Step.OPERAND_WORDS] + _Step.OPERANDS
 
-    return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64, k.I64], body)
+    return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64, k.I64, WORDS], body)
 
 
 def _count(tally: k.Pointer, frame: k.Pointer, step: k.Pointer, start: k.Integer) -> None:

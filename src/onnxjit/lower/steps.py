@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -132,16 +132,18 @@ class Repeat(Exchange):
     states: int
 
 
-@dataclass(eq=False)
-class Streams:
-    """Loops that may run at the same time."""
-
-    loops: tuple[Repeat, ...]
-    defines = ()
-
-    @property
-    def buffers(self) -> Iterable[Buffer]:
-        return (buffer for loop in self.loops for buffer in loop.buffers)
+Step = Launch | Exchange
 
 
-Step = Launch | Exchange | Streams
+def bodies_of(step: Step) -> tuple[Procedure, ...]:
+    if isinstance(step, Fork):
+        return step.if_true, step.if_false
+    return (step.body,) if isinstance(step, Repeat) else ()
+
+
+def with_nested(step: Step) -> Iterator[Step]:
+    """The step, and all the steps within it."""
+    yield step
+    for body in bodies_of(step):
+        for inner in body.steps:
+            yield from with_nested(inner)

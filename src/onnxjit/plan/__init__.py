@@ -1,1 +1,1 @@
-"""Planning where each buffer lies, and when each check is made."""
+"""Planning the order of the steps, their streams, where each buffer lies, and the checks."""

@@ -10,25 +10,32 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from onnxjit import dims
+from onnxjit.dims import Size
 from onnxjit.lower.steps import Buffer
+from onnxjit.plan.lifetimes import Lifetime
+
+ALIGNMENT = 64
 
 
 @dataclass(eq=False)
 class Allocation:
     buffer: Buffer
-    first_step: int
-    last_step: int
+    life: Lifetime
     below: list[Buffer] = field(default_factory=list)
     typical_offset: int = 0
+
+    @property
+    def nbytes(self) -> Size:
+        return dims.round_up(self.buffer.nbytes, ALIGNMENT)
 
     @property
     def typical_bytes(self) -> int:
         return max(1, dims.typical(self.buffer.nbytes))
 
 
-def pack(lifetimes: Mapping[Buffer, tuple[int, int]]) -> list[Allocation]:
+def pack(lifetimes: Mapping[Buffer, Lifetime]) -> list[Allocation]:
     """The allocations, each after all that lie below it."""
-    allocations = [Allocation(buffer, *steps) for buffer, steps in lifetimes.items()]
+    allocations = [Allocation(*pair) for pair in lifetimes.items()]
     rivals = _alive_together(allocations)
     placed: set[Allocation] = set()
     for allocation in sorted(allocations, key=lambda a: -a.typical_bytes):
@@ -50,10 +57,12 @@ def pack(lifetimes: Mapping[Buffer, tuple[int, int]]) -> list[Allocation]:
 def _alive_together(allocations: list[Allocation]) -> dict[Allocation, list[Allocation]]:
     rivals: dict[Allocation, list[Allocation]] = {allocation: [] for allocation in allocations}
     alive: list[Allocation] = []
-    for allocation in sorted(allocations, key=lambda a: a.first_step):
-        alive = [other for other in alive if other.last_step >= allocation.first_step]
+    for allocation in sorted(allocations, key=lambda a: a.life.first_stage):
+        life = allocation.life
+        alive = [other for other in alive if other.life.last_stage >= life.first_stage]
         for other in alive:
-            rivals[allocation].append(other)
-            rivals[other].append(allocation)
+            if not (other.life.precedes(life) or life.precedes(other.life)):
+                rivals[allocation].append(other)
+                rivals[other].append(allocation)
         alive.append(allocation)
     return rivals

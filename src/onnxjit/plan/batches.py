@@ -15,6 +15,11 @@ _CACHED_BYTES_PER_THREAD = 4 << 20
 
 
 def samples_at_once(steps: Sequence[Step], batch: Symbol) -> Size:
+    """The size of each part. The last may be smaller."""
+    return dims.ceildiv(batch, dims.maximum(batch // _fitting(steps, batch), 1))
+
+
+def _fitting(steps: Sequence[Step], batch: Symbol) -> Size:
     """As many as fit in the cache; but enough that their data outweighs the weights read again."""
     moved = [step.nbytes for step in steps if isinstance(step, Launch)]
     none, one = ([dims.substitute(size, {batch: count}) for size in moved] for count in (0, 1))

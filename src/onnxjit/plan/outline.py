@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from onnxjit import dims
 from onnxjit.dims import Size, Symbol
 from onnxjit.lower import steps as S
-from onnxjit.plan.segments import plan
+from onnxjit.plan.accesses import writes
+from onnxjit.plan.batches import samples_at_once
+from onnxjit.plan.segments import Segment, plan
 
 
 class Kind(Enum):
@@ -25,12 +28,14 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class OutlinedStep:
-    step: S.Launch | S.Exchange
+    step: S.Step
     stream: int
     waits_for: tuple[int, ...]
-    """The numbers of steps in other streams."""
+    """The numbers of the steps whose notifications it needs. A barrier needs none."""
     bodies: tuple[Outline, ...]
     """A loop's body, or the two sides of a branch."""
+    stage: int
+    """A barrier lies between one stage and the next."""
 
 
 @dataclass(frozen=True)
@@ -51,56 +56,89 @@ class Outline:
     buffers: tuple[OutlinedBuffer, ...]
     arena_bytes: int
     peak_bytes: int
-    """The most bytes of the arena that are alive at once. Neither figure counts nested bodies."""
+    """The most bytes of the arena that are alive at once, if the steps run in their order.
+
+    Neither figure counts nested bodies.
+    """
 
 
 def outline(procedure: S.Procedure, *, parallel: bool, sizes: Mapping[Symbol, int]) -> Outline:
-    """Symbols that are not in `sizes` take their typical values."""
+    """Symbols not in `sizes` take typical values. Of a large batch, this shows one part."""
 
     def measure(size: Size) -> int:
         return max(0, dims.typical(dims.substitute(size, sizes)))
 
-    def bodies(step: S.Step) -> tuple[Outline, ...]:
-        inner = [step.body] if isinstance(step, S.Repeat) else []
-        inner += [step.if_true, step.if_false] if isinstance(step, S.Fork) else []
-        return tuple(outline(body, parallel=parallel, sizes=sizes) for body in inner)
+    if (batch := procedure.batch) is not None:
+        sizes = {**sizes, batch: measure(samples_at_once(procedure.steps, batch))}
+    known = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))
+    early = {array.buffer for array in procedure.results if dims.symbols_of(*array.shape) <= known}
 
-    known = dims.symbols_of(*(check.condition for check in procedure.checks))
-    results = {result.buffer for result in procedure.results}
-    segments = plan(
-        S.Procedure(procedure.parameters, procedure.steps, procedure.results, ()), known, results
-    )
-    steps = [
-        OutlinedStep(inner, stream, (), bodies(inner))
-        for segment in segments
-        for step in segment.steps
-        for stream, inner in enumerate(step.loops if isinstance(step, S.Streams) else [step])
-    ]
+    def visit(procedure: S.Procedure, provided: set[S.Buffer]) -> Outline:
+        segments = plan(replace(procedure, checks=()), known, provided, parallel=parallel)
+        steps = tuple(_steps(segments, lambda body: visit(body, set())))
+        offsets, arena_bytes = _offsets(segments, measure)
+        kinds, spans = _kinds(procedure, segments), _spans(procedure, steps)
+        buffers = tuple(
+            OutlinedBuffer(
+                buffer, kinds[buffer], measure(buffer.nbytes), offsets.get(buffer), *span
+            )
+            for buffer, span in spans.items()
+        )
+        changes = [0] * (len(steps) + 2)
+        for allocation in (a for segment in segments for a in segment.allocations):
+            first, last = allocation.buffer, [allocation.buffer, *allocation.life.heirs][-1]
+            changes[spans[first][0]] += measure(allocation.nbytes)
+            changes[spans[last][1] + 1] -= measure(allocation.nbytes)
+        return Outline(steps, buffers, arena_bytes, max(itertools.accumulate(changes)))
+
+    return visit(procedure, early)
+
+
+def _steps(
+    segments: Sequence[Segment], visit: Callable[[S.Procedure], Outline]
+) -> Iterator[OutlinedStep]:
+    start = 0
+    for number, stage in enumerate(stage for segment in segments for stage in segment.stages):
+        for member in stage:
+            waits_for = tuple(start + position for position in member.waits_for)
+            bodies = tuple(map(visit, S.bodies_of(member.step)))
+            yield OutlinedStep(member.step, member.stream, waits_for, bodies, number)
+        start += len(stage)
+
+
+def _offsets(
+    segments: Sequence[Segment], measure: Callable[[Size], int]
+) -> tuple[dict[S.Buffer, int], int]:
+    """Where each buffer starts, and where the highest ends."""
     offsets: dict[S.Buffer, int] = {}
+    ends: dict[S.Buffer, int] = {}
     top = 0
     for segment in segments:
         base = top
-        for a in segment.allocations:
-            offsets[a.buffer] = max((offsets[b] + measure(b.nbytes) for b in a.below), default=base)
-            top = max(top, offsets[a.buffer] + measure(a.buffer.nbytes))
-    lives: dict[S.Buffer, tuple[int, int]] = {}
-    for number, used in enumerate([*(s.step.buffers for s in steps), results]):
-        for buffer in used:
-            lives[buffer] = lives.get(buffer, (number,))[0], number
-    kinds = {S.Home.GIVEN: Kind.ALIAS, S.Home.WEIGHT: Kind.WEIGHT, S.Home.ARENA: Kind.ARENA}
-    special = dict.fromkeys(results, Kind.OUTPUT) | {
-        p.buffer: Kind.INPUT for p in procedure.parameters
-    }
-    buffers = tuple(
-        OutlinedBuffer(b, special.get(b, kinds[b.home]), measure(b.nbytes), offsets.get(b), *life)
-        for b, life in lives.items()
+        for allocation in segment.allocations:
+            start = max((ends[below] for below in allocation.below), default=base)
+            offsets |= dict.fromkeys([allocation.buffer, *allocation.life.heirs], start)
+            ends[allocation.buffer] = start + measure(allocation.nbytes)
+            top = max(top, ends[allocation.buffer])
+    return offsets, top
+
+
+def _kinds(procedure: S.Procedure, segments: Sequence[Segment]) -> dict[S.Buffer, Kind]:
+    by_home = {S.Home.GIVEN: Kind.ALIAS, S.Home.WEIGHT: Kind.WEIGHT, S.Home.ARENA: Kind.ARENA}
+    return (
+        {b: by_home[b.home] for step in procedure.steps for b in (*step.buffers, *writes(step))}
+        | {heir: Kind.IN_PLACE for s in segments for a in s.allocations for heir in a.life.heirs}
+        | {array.buffer: Kind.INPUT for array in procedure.parameters}
+        | {array.buffer: Kind.OUTPUT for array in procedure.results}
     )
-    placed = [b for b in buffers if b.offset is not None]
-    peak = max(
-        (
-            sum(b.nbytes for b in placed if b.first_step <= n <= b.last_step)
-            for n in range(len(steps))
-        ),
-        default=0,
-    )
-    return Outline(tuple(steps), buffers, top, peak)
+
+
+def _spans(
+    procedure: S.Procedure, steps: Sequence[OutlinedStep]
+) -> dict[S.Buffer, tuple[int, int]]:
+    spans = {array.buffer: (0, 0) for array in procedure.parameters}
+    uses = [[*each.step.buffers, *writes(each.step)] for each in steps]
+    for number, buffers in enumerate([*uses, [array.buffer for array in procedure.results]]):
+        for buffer in buffers:
+            spans[buffer] = spans.get(buffer, (number,))[0], number
+    return spans

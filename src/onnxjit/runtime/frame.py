@@ -77,6 +77,20 @@ class Seat(IntEnum):
     SIZE = 32
 
 
+class Stream(IntEnum):
+    """How far a stream has come, and the step whose tasks it offers to idle threads."""
+
+    POSITION = 0
+    TAKEN = 1
+    """Whether a thread is running it."""
+    QUEUE = 2
+    UNFINISHED = 3
+    KERNEL = 4
+    OPERANDS = 5
+    SIZE = 16
+    """No two share a cache line."""
+
+
 class Binding(IntEnum):
     """What the Python entry point knows. One `Slot` for each input and output follows it."""
 

@@ -1,0 +1,135 @@
+"""What each step reads and writes, and so which steps it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
+
+from onnxjit import dims
+from onnxjit.dims import Dim, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.attention import Attention
+from onnxjit.kernels.base import Kernel
+from onnxjit.kernels.dense import DenseKernel
+from onnxjit.kernels.depthwise import Depthwise
+from onnxjit.kernels.gemm import Gemm
+from onnxjit.kernels.nest import Nest
+from onnxjit.kernels.scatter import NextSeed
+from onnxjit.kernels.winograd import Winograd
+from onnxjit.lower.steps import Buffer, CallHost, Home, Launch, Step, with_nested
+from onnxjit.tensor import OBJECT
+
+
+def prerequisites(steps: Sequence[Step]) -> list[set[int]]:
+    """For each step, the numbers of the earlier steps that must be over before it starts.
+
+    No element is written twice, so the pieces of a join need not wait for each other.
+    """
+    writers: dict[Buffer, list[int]] = {}
+    latest_sharer: list[int] = []
+    needs = []
+    for number, step in enumerate(steps):
+        needs.append({writer for buffer in reads(step) for writer in writers.get(buffer, ())})
+        if any(map(_changes_shared_state, with_nested(step))):
+            needs[-1].update(latest_sharer)
+            latest_sharer = [number]
+        for buffer in writes(step):
+            writers.setdefault(buffer, []).append(number)
+    return needs
+
+
+def writes(step: Step) -> list[Buffer]:
+    if not isinstance(step, Launch):
+        return [result.buffer for result in step.results]
+    if (slot := _result_slot(step.kernel)) is None:
+        return [buffer for buffer in step.buffers if buffer.home is Home.ARENA]
+    return [result for result in [step.operands[slot]] if isinstance(result, Buffer)]
+
+
+def reads(step: Step) -> list[Buffer]:
+    if not isinstance(step, Launch):
+        return list(step.buffers)
+    store, unread = _store(step.kernel), _result_slot(step.kernel)
+    if store and unread in _slots_read_outside(store, step.kernel) | _slots_loaded(store.value):
+        unread = None
+    return [b for slot, b in enumerate(step.operands) if isinstance(b, Buffer) and slot != unread]
+
+
+def overwritable(step: Step) -> list[Buffer]:
+    """The sources of which the step reads each element only to compute the one in its place."""
+    if not isinstance(step, Launch) or not (store := _store(step.kernel)):
+        return []
+    [result] = writes(step)
+    loads, place = E.loads(store.value), (store.offset, store.value.dtype.itemsize)
+    elsewhere = _slots_read_outside(store, step.kernel).union(
+        [load.slot for load in loads if (load.offset, load.dtype.itemsize) != place],
+        *map(_slots_loaded, E.folds(store.value)),
+    )
+    sources = (step.operands[load.slot] for load in loads if load.slot not in elsewhere)
+    return [s for s in sources if isinstance(s, Buffer) and s.nbytes == result.nbytes]
+
+
+def symbols_used(step: Launch | CallHost) -> set[Symbol]:
+    """Loop counters are among them, and so is whatever bounds one."""
+    sizes = [buffer.nbytes for buffer in step.buffers]
+    if isinstance(step, Launch):
+        sizes += step.stand_ins.values()
+        for _, part in _parts(step.kernel):
+            if isinstance(part, E.Expr):
+                sizes += (size for inner in E.walk(part) for size in (*inner.sizes, *inner.binds))
+            elif isinstance(part, Dim):
+                sizes.append(part)
+    else:
+        sizes += (size for array in (*step.sources, *step.results) for size in array.shape)
+    used: set[Symbol] = set()
+    while new := dims.symbols_of(*sizes) - used:
+        used |= new
+        sizes = [symbol.most for symbol in new]
+    return used
+
+
+def _changes_shared_state(step: Step) -> bool:
+    """A run has one source of seeds, and one table of Python objects."""
+    if isinstance(step, Launch):
+        return isinstance(step.kernel, NextSeed)
+    return isinstance(step, CallHost) and any(result.dtype == OBJECT for result in step.results)
+
+
+def _store(kernel: Kernel) -> E.Store | None:
+    """These kernels store each element once, after all the loads for that element."""
+    if isinstance(kernel, Nest | Depthwise):
+        return kernel.store
+    return kernel.epilogue.store if isinstance(kernel, Gemm | Winograd | Attention) else None
+
+
+def _result_slot(kernel: Kernel) -> int | None:
+    if store := _store(kernel):
+        return store.slot
+    return len(kernel.sources) if isinstance(kernel, DenseKernel) else None
+
+
+def _slots_read_outside(store: E.Store, kernel: Kernel) -> set[int]:
+    """A contraction's main operands, which it reads many times."""
+    slots = set()
+    for name, part in _parts(kernel, without=store):
+        if isinstance(part, E.Expr):
+            slots |= _slots_loaded(part)
+        elif isinstance(part, int) and name.endswith("slot"):
+            slots.add(part)
+    return slots
+
+
+def _slots_loaded(expr: E.Expr) -> set[int]:
+    return {load.slot for load in E.loads(expr)}
+
+
+def _parts(whole: object, name: str = "", without: object = None) -> Iterator[tuple[str, object]]:
+    """The expressions, sizes and numbers in a kernel, each with the name of its field."""
+    if isinstance(whole, E.Expr | Dim | int):
+        yield name, whole
+    elif isinstance(whole, tuple):
+        for part in whole:
+            yield from _parts(part, name, without)
+    elif is_dataclass(whole) and whole is not without:
+        for field in fields(whole):
+            yield from _parts(getattr(whole, field.name), field.name, without)
