@@ -9,7 +9,6 @@ from onnxjit.dims import Index
 from onnxjit.fuse.graph import Graph
 from onnxjit.fuse.groups import Group
 from onnxjit.fuse.reads import index_backward
-from onnxjit.fuse.reasons import record_reason
 from onnxjit.tensor import F32, Tensor
 from onnxjit.tensor.contraction import MatMul
 
@@ -36,7 +35,7 @@ def find_attention(graph: Graph, groups: dict[Tensor, Group]) -> dict[Group, Att
             continue
         is_shared = graph.readers[weights.root] != [mixer] or weights.root is mixer.sources[1]
         if is_shared or weights.root in graph.results:
-            record_reason(weights.root, "not attention: the weights are needed elsewhere too")
+            weights.reason = "not attention: the weights are needed elsewhere too"
             continue
         for scores in (groups[tensor] for tensor in weights.reads if tensor in groups):
             is_private = readers[scores.root] == [weights] and scores.root not in graph.demands
@@ -44,9 +43,9 @@ def find_attention(graph: Graph, groups: dict[Tensor, Group]) -> dict[Group, Att
             if is_free and (read := _reads_own_row(weights, scores)) is not None:
                 found[group] = AttentionGroups(scores, weights, read)
             elif is_free:
-                record_reason(scores.root, "not attention: scores are read outside their row")
+                scores.reason = "not attention: scores are read outside their row"
             elif _multiplies_activations(scores) and not is_private:
-                record_reason(scores.root, "not attention: the scores are needed elsewhere too")
+                scores.reason = "not attention: the scores are needed elsewhere too"
     return {group: parts for group, parts in found.items() if parts.scores not in found}
 
 

@@ -16,7 +16,7 @@ from onnxjit.dims.functions import Function
 from onnxjit.fuse.epilogues import find_epilogues, keeps_elements
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
-from onnxjit.fuse.reasons import record_reason
+from onnxjit.fuse.recording import record
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.indexing import Gather
@@ -35,6 +35,8 @@ _LARGE_JOIN = 1 << 15
 @dataclass(eq=False)
 class Group:
     root: Tensor
+    reason: str
+    """Why the root is not computed inside its readers' kernel."""
     path: list[Tensor] = field(default_factory=list)
     """If the group is an epilogue, a chain of tensors from its contraction to its root."""
     has_folds: bool = False
@@ -71,8 +73,8 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             if _sharing(mine) or mine[0].group.root is not members[-1]:
                 members = [tensor]
                 reason = exits.get(tensor) or _sharing(mine) or "its epilogue had to be cut"
-                record_reason(tensor, _demand(graph, tensor) or reason)
-            groups.setdefault(members[-1], Group(members[-1])).path = _chain(members)
+                groups[tensor] = Group(tensor, _demand(graph, tensor) or reason)
+            groups[members[-1]].path = _chain(members)
             continue
         if not is_expression(tensor):
             continue
@@ -84,14 +86,14 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             reason = reason or _sharing(mine) or _obstacle(tensor, mine, reductions.get(tensor))
             mine = [] if reason else [_merged(mine)]
         if reason:
-            record_reason(tensor, reason)
-            group = groups[tensor] = Group(tensor)
+            group = groups[tensor] = Group(tensor, reason)
             index = dims.counters(tensor.shape)
             loops = tuple(entry for entry in index if isinstance(entry, Symbol))
             mine.append(_Use(group, index, loops, allows_folds=tensor not in exits))
         for use in mine:
             for source, source_use in _source_uses(tensor, use):
                 uses[source].append(source_use)
+    record(reversed(groups.values()))
     return groups
 
 
