@@ -14,6 +14,8 @@ from onnxjit.plan.accesses import prerequisites
 MOST_STREAMS = 16
 _MOST_STEPS = 512
 """A barrier after this many bounds how far a stream runs ahead, and so the memory that it holds."""
+_LOOKAHEAD = 8
+"""Branches that are summed meet one by one, each just before the next begins."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ def overlap_branches(steps: Sequence[Step]) -> Iterator[Stage]:
     """A stage opens where the steps branch, and closes where the branches have all met."""
     all_needs = prerequisites(steps)
     needed = set().union(*all_needs)
+    newest_needs = [max(needs, default=-1) for needs in all_needs]
     stage = _OpenStage(0)
     for number, (step, needs) in enumerate(zip(steps, all_needs, strict=True)):
         if not _may_overlap(step):
@@ -57,7 +60,9 @@ def overlap_branches(steps: Sequence[Step]) -> Iterator[Stage]:
             yield (Streamed(step),)
             stage = _OpenStage(number + 1)
             continue
-        if stage.ends_before(needs):
+        upcoming = newest_needs[number + 1 : number + _LOOKAHEAD]
+        is_alone = min(upcoming, default=number) >= number
+        if stage.is_full or (is_alone and stage.all_meet_at(needs)):
             yield from stage.close()
             stage = _OpenStage(number)
         stage.add(step, needs, is_needed=number in needed)
@@ -73,11 +78,14 @@ class _OpenStage:
         self._needed = 0
         """A bit for each step that another needs."""
 
-    def ends_before(self, needs: set[int]) -> bool:
+    @property
+    def is_full(self) -> bool:
+        return len(self._members) == _MOST_STEPS
+
+    def all_meet_at(self, needs: set[int]) -> bool:
         sources = self._positions(needs)
         is_meeting = len({self._members[source].stream for source in sources}) > 1
-        is_last_meeting = is_meeting and not self._needed & ~self._up_to(sources)
-        return is_last_meeting or len(self._members) == _MOST_STEPS
+        return is_meeting and not self._needed & ~self._up_to(sources)
 
     def add(self, step: Step, needs: set[int], *, is_needed: bool) -> None:
         sources, position = self._positions(needs), len(self._members)
