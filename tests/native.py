@@ -70,7 +70,7 @@ class Compiled:
     def __init__(
         self, function, *inputs, target=None, speculate=False, precision="f32", tuner=None
     ):
-        self.inputs = inputs
+        self.inputs, self.target = inputs, target
         with T.tracing(speculate=speculate) as scope:
             parameters = [
                 T.parameter(

@@ -28,6 +28,11 @@ def dot_bytes(total: Value, left: Value, right: Value) -> Value:
     return _call(name, total, total, left.view(I8), right.view(I8))
 
 
+def multiply_byte_pairs(left: Value, right: Value) -> Value:
+    """On AVX2, the sums of neighbouring products of uint8 and int8, saturated to int16."""
+    return _call("x86.avx2.pmadd.ub.sw", left.view(I16), left.view(I8), right.view(I8))
+
+
 def dot_words(total: Value, left: Value, right: Value) -> Value:
     """Add two products of int16 to each lane."""
     target, left, right = current_target(), left.view(I16), right.view(I16)

@@ -137,6 +137,10 @@ class Gemm(Kernel):
                         tile, operands, slab, weights, Turn(number - start, stop - start)
                     )
                 with k.when(is_last):
+                    whole = operands._replace(rows=table + number * tile.rows)
+                    self.right.complete(
+                        point, tile, whole, point.size(self.batch * self._panels) + panel
+                    )
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
 
     def _rows_ahead(self, job: Job, slab: Slab, pointers: k.Pointer, panel: k.Integer) -> Ahead:

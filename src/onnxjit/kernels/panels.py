@@ -48,6 +48,9 @@ class Panels:
     ) -> None:
         raise NotImplementedError
 
+    def complete(self, point: Point, tile: Tile, operands: Operands, panel: k.Integer) -> None:
+        """Add whatever the slabs left out. `operands` start at the first tap."""
+
 
 @dataclass(frozen=True)
 class Packed(Panels):

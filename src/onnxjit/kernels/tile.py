@@ -67,7 +67,7 @@ class Tile:
     @staticmethod
     def options(target: k.Target, product: Product) -> list[Tile]:
         """Those whose sums fit in the registers, the narrowest first."""
-        most = 4 if target.registers > 16 else 4 - product.spare_registers
+        most = 4 if target.registers > 16 else 2 + (product.spare_registers == 1)
         return [Tile(target, product, vectors) for vectors in range(1, most + 1)]
 
     @staticmethod

@@ -16,7 +16,6 @@ from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.panels import Computed
-from onnxjit.kernels.products import product_for
 from onnxjit.kernels.tile import Tile
 from onnxjit.kernels.winograd import Axis, Winograd
 from onnxjit.lower.epilogue import lower_epilogue
@@ -25,7 +24,7 @@ from onnxjit.lower.placement import Placement, weight_buffer
 from onnxjit.lower.reader import Reader, margins
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
-from onnxjit.lower.weights import packed
+from onnxjit.lower.weights import packed, product_with
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.traversal import evaluate_fixed
 from onnxjit.tuning.cpu import Choice
@@ -46,7 +45,7 @@ def lower_convolution(
     if takes_depthwise_kernel(conv.op, *conv.sources[:2]):
         return lowering.depthwise()
     columns = conv.shape[-1] // conv.op.groups
-    tile = Tile.fitting(target, product_for(lowering.x.dtype), columns, choice.vectors)
+    tile = Tile.fitting(target, product_with(target, *conv.sources[:2]), columns, choice.vectors)
     if choice.filter_points in (None, (1, 1)):
         filters = None if choice.filter_points else choose_filters(conv, tile)
         return lowering.direct(tile) if filters is None else lowering.winograd(tile, *filters)
@@ -110,7 +109,7 @@ class _Convolution:
             matrices = evaluate_fixed(self.weights).reshape(
                 -1, op.groups, dims.typical(column.extent)
             )
-            right = packed(reader, tile, matrices.swapaxes(0, 1))
+            right = packed(reader, tile, matrices.swapaxes(0, 1), dims.typical(tap.extent))
         else:
             right = Computed(reader.read(self.weights, (*offsets, depth, filter_)), tap, depth)
         at, loops = (image, *pixel, filter_), (batch, row, column)

@@ -13,12 +13,12 @@ from onnxjit.kernels.attention import Attention
 from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed
-from onnxjit.kernels.products import Product, product_for
+from onnxjit.kernels.products import Product
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
-from onnxjit.lower.weights import matrix_panels
+from onnxjit.lower.weights import matrix_panels, product_with
 from onnxjit.tensor import Tensor
 from onnxjit.tuning.cpu import Choice
 
@@ -34,7 +34,7 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
-    tile = Tile.fitting(target, product_for(left.dtype), column.extent, choice.vectors)
+    tile = Tile.fitting(target, product_with(target, left, right), column.extent, choice.vectors)
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
     tap = dims.counter("tap", 1)

@@ -6,8 +6,10 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.jit import Target
+from onnxjit.kernels.byte_pairs import BytePairs, Corrected
 from onnxjit.kernels.panels import Compressed, Packed, Panels
-from onnxjit.kernels.products import Blocks, ShortFloats
+from onnxjit.kernels.products import Blocks, Product, ShortFloats, product_for
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.placement import weight_buffer
 from onnxjit.lower.quantized import Quantized, as_quantized
@@ -20,8 +22,17 @@ _LONGEST_BLOCK = 128
 _MANY_ROWS = 64
 
 
-def packed(reader: Reader, tile: Tile, weights: Array) -> Panels:
+def product_with(target: Target, left: Tensor, right: Tensor) -> Product:
+    if (left.dtype, right.dtype) == (T.U8, T.I8) and target.byte_factor is None:
+        return BytePairs.best_for(evaluate_fixed(right))
+    return product_for(left.dtype)
+
+
+def packed(reader: Reader, tile: Tile, weights: Array, taps: int = 1) -> Panels:
     """`weights` are [groups, depth, columns]."""
+    if isinstance(tile.product, BytePairs):
+        arrays = tile.product.split(weights, tile.width, taps)
+        return Corrected(*(reader.slot(weight_buffer(array)) for array in arrays))
     return Packed(reader.slot(weight_buffer(tile.product.pack(weights, tile.width))))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.jit import Target
+from onnxjit.kernels.byte_pairs import CYCLES_FOR_WORDS, BytePairs
 from onnxjit.kernels.products import product_for
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.convolutions import takes_depthwise_kernel
@@ -81,13 +82,13 @@ def _integer_sums(
     # A column of weights that has a zero point of its own may need a shift to fit in int8.
     shifts = weights.max(depths).clip(min=127) - 127 + weights.min(depths).clip(max=-128) + 128
     fits = np.ptp(weights, depths).max() < 256 and not (isinstance(op, Conv) and shifts.any())
-    if target.byte_factor is None or not fits:
+    factor = _byte_factor(target, weights - shifts) if fits else None
+    if factor is None:
         words = T.cast(T.center(codes, zero), T.I16)
         return _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
-    flip = 128 * (codes.dtype != target.byte_factor)
+    flip = 128 * (codes.dtype != factor)
     factors, fill = (
-        T.bitcast(T.bitcast(x, T.U8) ^ flip if flip else x, target.byte_factor)
-        for x in (codes, zero)
+        T.bitcast(T.bitcast(x, T.U8) ^ flip if flip else x, factor) for x in (codes, zero)
     )
     weights = weights - shifts
     sums = _contract(contraction, factors, weights.astype(T.I8), fill, T.I32)
@@ -97,6 +98,13 @@ def _integer_sums(
     if shifts.any():
         sums = sums + T.reduce("add", T.center(factors, fill), [-1]) * T.constant(shifts)
     return sums
+
+
+def _byte_factor(target: Target, weights: Array) -> DType | None:
+    """The type of bytes to multiply these weights by, unless int16 is as fast."""
+    if target.byte_factor is None and target.vector_bytes == 32 and weights.shape[-2] % 4 == 0:
+        return T.U8 if BytePairs.best_for(weights).cycles(weights) < CYCLES_FOR_WORDS else None
+    return target.byte_factor
 
 
 def _contract(like: Tensor, x: Tensor, weights: Array, fill: Tensor, dtype: DType) -> Tensor | None:
