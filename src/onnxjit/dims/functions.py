@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -15,6 +14,7 @@ from onnxjit.dims.polynomial import (
     bounds,
     from_terms,
     monomial_order,
+    remembered,
     split_linear,
     symbols_of,
     terms_of,
@@ -116,7 +116,7 @@ def at_most(left: Size, right: Size) -> Size:
     return 0 if is_nonnegative(left - right - 1) else Step(right - left)
 
 
-@functools.lru_cache(maxsize=256)  # a broadcast asks the same question several times
+@remembered
 def equal(left: Size, right: Size) -> Size:
     return 1 if left == right else at_most(left, right) * at_most(right, left)
 
@@ -168,6 +168,7 @@ def _is_below(size: Size, limit: Size) -> bool:
     return is_nonnegative(size) and is_nonnegative(limit - 1 - size)
 
 
+@remembered
 def _long_division(dividend: Size, divisor: Size) -> tuple[Size, Size]:
     """`whole` and `rest` such that `dividend == whole * divisor + rest`."""
     if not isinstance(divisor, Dim):
@@ -194,6 +195,7 @@ def _divisible_term(size: Size, by: Monomial, by_factor: int) -> Size | None:
     return None
 
 
+@remembered
 def _divide_by_constant(dividend: Size, divisor: int) -> Size:
     terms = terms_of(dividend)
     for common in sorted({math.gcd(c, divisor) for c in terms.values()} - {1}, reverse=True):

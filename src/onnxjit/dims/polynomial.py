@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import math
 import operator
-from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
 from typing import ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -14,6 +14,8 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "Mapping[Monomial, int]"
 
 _serials = itertools.count()
+remembered = functools.lru_cache(maxsize=1 << 13)
+"""For functions of sizes: each layer of a model asks what the one before it asked."""
 
 
 class Dim:
@@ -31,28 +33,21 @@ class Dim:
     known_nonnegative: bool | None = None
 
     def __add__(self, other: Size) -> Size:
-        return _combine(self, other, 1)
+        return _combine(self, other, 1) if _is_size(other) else NotImplemented
 
     __radd__ = __add__
 
     def __sub__(self, other: Size) -> Size:
-        return _combine(self, other, -1)
+        return _combine(self, other, -1) if _is_size(other) else NotImplemented
 
     def __rsub__(self, other: Size) -> Size:
-        return _combine(other, self, -1)
+        return _combine(other, self, -1) if _is_size(other) else NotImplemented
 
     def __neg__(self) -> Size:
         return self * -1
 
     def __mul__(self, other: Size) -> Size:
-        if not hasattr(other, "__index__") and not isinstance(other, Dim):
-            return NotImplemented
-        product: dict[Monomial, int] = {}
-        for right, right_factor in terms_of(other).items():
-            for left, left_factor in self.terms.items():
-                monomial = _merge(left, right)
-                product[monomial] = product.get(monomial, 0) + left_factor * right_factor
-        return from_terms(product)
+        return _multiply(self, other) if _is_size(other) else NotImplemented
 
     __rmul__ = __mul__
 
@@ -87,16 +82,19 @@ class Sum(Dim):
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self.symbols = frozenset().union(*(atom.symbols for atom in self.atoms))
         self.low = self.high = self.typical = 0
         for monomial, factor in terms.items():
-            low = high = factor
+            low = high = guess = factor
             for atom in monomial:
                 corners = (low * atom.low, low * atom.high, high * atom.low, high * atom.high)
-                low, high = min(corners), max(corners)
+                low, high, guess = min(corners), max(corners), guess * atom.typical
             self.low += low
             self.high += high
-            self.typical += factor * math.prod(atom.typical for atom in monomial)
+            self.typical += guess
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
+        return frozenset().union(*(atom.symbols for atom in self.atoms))
 
     def __repr__(self) -> str:
         ordered = sorted(self.terms.items(), key=lambda term: monomial_order(term[0]), reverse=True)
@@ -159,6 +157,7 @@ def symbol(name: str, least: int = 0, most: Size = LARGEST_SIZE, guess: int = 12
     return Symbol(name, least, most, guess)
 
 
+@remembered
 def counter(name: str, extent: Size) -> Symbol:
     """The variable of a loop over `range(extent)`."""
     return Symbol(name, 0, extent - 1, LARGEST_SIZE)
@@ -199,9 +198,10 @@ def from_terms(terms: Terms) -> Size:
 
 def total(sizes: Iterable[Size]) -> Size:
     """As `sum`, without building each partial sum."""
-    terms: Counter[Monomial] = Counter()
+    terms: dict[Monomial, int] = {}
     for size in sizes:
-        terms.update(terms_of(size))
+        for monomial, factor in terms_of(size).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
     return from_terms(terms)
 
 
@@ -209,6 +209,7 @@ def monomial_order(monomial: Monomial) -> tuple[int, list[int]]:
     return len(monomial), [atom.serial for atom in reversed(monomial)]
 
 
+@remembered
 def split_linear(size: Size, atom: Atom) -> tuple[Size, Size]:
     """`factor` and `rest` such that `size == factor * atom + rest`."""
     factor, rest = {}, {}
@@ -227,9 +228,22 @@ def _merge(left: Monomial, right: Monomial) -> Monomial:
     return tuple(sorted(left + right, key=operator.attrgetter("serial")))
 
 
+def _is_size(value: object) -> bool:
+    return isinstance(value, (int, Dim, Integral))
+
+
+@remembered
+def _multiply(left: Dim, right: Size) -> Size:
+    product: dict[Monomial, int] = {}
+    for second, second_factor in terms_of(right).items():
+        for first, first_factor in left.terms.items():
+            monomial = _merge(first, second)
+            product[monomial] = product.get(monomial, 0) + first_factor * second_factor
+    return from_terms(product)
+
+
+@remembered
 def _combine(left: Size, right: Size, sign: int) -> Size:
-    if not hasattr(right, "__index__") and not isinstance(right, Dim):
-        return NotImplemented
     terms = dict(terms_of(left))
     for monomial, factor in terms_of(right).items():
         terms[monomial] = terms.get(monomial, 0) + sign * factor

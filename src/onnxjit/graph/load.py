@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from onnxjit import errors
+from onnxjit.graph import wire
+from onnxjit.graph.collector import collector_paused
+from onnxjit.graph.ort_format import is_ort_format, read_ort
 from onnxjit.graph.signature import read_signature
 from onnxjit.graph.weights import WeightReader, densify, refuse_lfs_pointer
 from onnxjit.runtime.signature import Signature
+from onnxjit.tensor import Array
+
+_Parsed: TypeAlias = tuple[onnx.ModelProto, dict[str, Array]]
+_Parser: TypeAlias = Callable[[BinaryIO, int], _Parsed]
 
 
 @dataclass(frozen=True)
@@ -22,19 +31,27 @@ class Model:
     ir: ir.Model
     """Its sparse tensors are dense, and its maps have no declared type."""
     signature: Signature
+    external_data: frozenset[str] = frozenset()
+    """The locations of the files from which weights are mapped."""
 
 
-def load(source: str | os.PathLike[str] | bytes) -> Model:
-    return from_proto(read_proto(source), None if isinstance(source, bytes) else Path(source))
+@collector_paused()
+def load(source: str | os.PathLike[str] | bytes, path: Path | None = None) -> Model:
+    """From an ONNX or an ORT file. `path` says where bytes came from, for their external data."""
+    proto, embedded = _read(source, wire.parse)
+    return from_proto(proto, path if isinstance(source, bytes) else Path(source), embedded)
 
 
 def read_proto(source: str | os.PathLike[str] | bytes) -> onnx.ModelProto:
-    return _parse(source, "the model") if isinstance(source, bytes) else _read(Path(source))
+    return _read(source, lambda file, _: (onnx.ModelProto.FromString(file.read()), {}))[0]
 
 
-def from_proto(proto: onnx.ModelProto, path: Path | None) -> Model:
+@collector_paused()
+def from_proto(
+    proto: onnx.ModelProto, path: Path | None, embedded: Mapping[str, Array] | None = None
+) -> Model:
     """This changes `proto`. External data is looked for beside `path`."""
-    reader = WeightReader(path)
+    reader = WeightReader(path, embedded or {})
     graphs = [proto.graph, *_nested_graphs(proto.graph.node, reader)]
     for function in proto.functions:
         graphs += _nested_graphs(function.node, reader)
@@ -49,27 +66,35 @@ def from_proto(proto: onnx.ModelProto, path: Path | None) -> Model:
     except (ir.serde.SerdeError, ValueError) as failure:
         raise errors.InvalidGraph(f"the model is malformed: {_first_cause(failure)}") from failure
     _read_weights(model, reader)
-    return Model(model, signature)
+    return Model(model, signature, frozenset(reader.locations))
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(source: str | os.PathLike[str] | bytes, parser: _Parser) -> _Parsed:
+    if isinstance(source, bytes):
+        return _parse(io.BytesIO(source), parser, "the model")
     try:
-        return _parse(path.read_bytes(), str(path))
+        with open(source, "rb") as file:
+            return _parse(file if file.seekable() else io.BytesIO(file.read()), parser, str(source))
     except OSError as failure:
-        raise errors.NoSuchFile(f"cannot read the model {path}: {failure.strerror}") from failure
+        raise errors.NoSuchFile(f"cannot read the model {source}: {failure.strerror}") from failure
 
 
-def _parse(content: bytes, what: str) -> onnx.ModelProto:
-    refuse_lfs_pointer(content, what)
+def _parse(file: BinaryIO, parser: _Parser, what: str) -> _Parsed:
+    start, length = file.read(64), file.seek(0, io.SEEK_END)
+    file.seek(0)
+    refuse_lfs_pointer(start, what)
     try:
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(content)
+        if is_ort_format(start):
+            proto, embedded = read_ort(file.read(), what), dict[str, Array]()
+        else:
+            proto, embedded = parser(file, length)
     except DecodeError as failure:
         raise errors.InvalidProtobuf(f"{what} is not an ONNX model, or is cut short") from failure
     if not proto.HasField("graph"):
         raise errors.InvalidProtobuf(f"{what} is not an ONNX model: it has no graph")
     if not proto.opset_import:
         raise errors.InvalidGraph(f"{what} names no opset; it may be cut short")
-    return proto
+    return proto, embedded
 
 
 def _nested_graphs(

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape, Size
+from onnxjit.graph.collector import collector_paused
 from onnxjit.graph.load import Model
 from onnxjit.graph.signature import spell_tensor
 from onnxjit.graph.trace import Tracer
@@ -44,7 +45,7 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
     tracer = Tracer(model.ir)
     variant = first_variant(model.signature, feed, speculate=speculate)
     while True:
-        with T.tracing(speculate=variant.speculate):
+        with collector_paused(), T.tracing(speculate=variant.speculate):
             inputs = traced_inputs(model, variant)
             try:
                 traced = _trace(model, tracer, variant, inputs)

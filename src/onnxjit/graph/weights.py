@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from onnxjit import errors
 from onnxjit.tensor import Array
 
 _LFS_POINTER = b"version https://git-lfs"
+_LARGEST_DENSIFIED = 2**31
+"""The most bytes that a protobuf can hold."""
 
 
 def refuse_lfs_pointer(content: bytes | mmap.mmap, what: str) -> None:
@@ -26,8 +29,11 @@ def refuse_lfs_pointer(content: bytes | mmap.mmap, what: str) -> None:
 class WeightReader:
     """Reads each tensor once. External files are mapped, not copied."""
 
-    def __init__(self, model_path: Path | None) -> None:
-        self._model_path = model_path
+    def __init__(self, model_path: Path | None, embedded: Mapping[str, Array]) -> None:
+        """`embedded` has the bytes of the locations that `wire.parse` made up."""
+        self._model_path, self._embedded = model_path, embedded
+        self.locations: set[str] = set()
+        """Those of the external files that it has read."""
         self._files: dict[Path, bytes | mmap.mmap] = {}
 
     def read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -53,13 +59,16 @@ class WeightReader:
             ) from failure
 
     def _map(self, tensor: ir.ExternalTensor) -> Array:
-        content = self._open(str(tensor.location))
+        location = str(tensor.location)
+        content = (
+            self._embedded[location].data if location in self._embedded else self._open(location)
+        )
         start, shape = tensor.offset or 0, tensor.shape.numpy()
         length = (math.prod(shape) * tensor.dtype.bitwidth + 7) // 8
         if tensor.length not in (None, 0, length) or not 0 <= start <= len(content) - length:
             raise ValueError(
                 f"it needs {length} bytes, but the model points to {tensor.length or length}"
-                f" at offset {start} of {tensor.location}, which has {len(content)}"
+                f" at offset {start} of {location}, which has {len(content)}"
             )
         raw = np.frombuffer(content, np.uint8, length, start)
         if tensor.dtype.bitwidth < 8:
@@ -69,6 +78,7 @@ class WeightReader:
 
     def _open(self, location: str) -> bytes | mmap.mmap:
         path = self._locate(location)
+        self.locations.add(location)
         if path not in self._files:
             if not path.is_file():
                 raise errors.NoSuchFile(f"the model's external data {path} does not exist")
@@ -113,6 +123,8 @@ def densify(sparse: onnx.SparseTensorProto, reader: WeightReader) -> onnx.Tensor
     )
     shape, name = tuple(sparse.dims), sparse.values.name
     try:
+        if math.prod(shape) * values.itemsize >= _LARGEST_DENSIFIED:
+            raise ValueError(f"its shape {shape} is too large")
         dense = (
             np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
         )

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.graph.collector import collector_paused
 from onnxjit.graph.load import Model
 from onnxjit.graph.signature import FIRST_IR_WITH_DEFAULTS
 from onnxjit.graph.specialize import traced_inputs
@@ -94,7 +95,7 @@ def editing(model: Model, *, trusts_scalars: bool = True) -> Iterator[Editor]:
     tensors = [a for a in model.signature.feedable.values() if a.type.startswith("tensor(")]
     scalars = {a.name: () for a in tensors if a.declared_shape == () and trusts_scalars}
     known = frozenset(a.name for a in tensors if a.declared_shape or a.name in scalars)
-    with T.tracing():
+    with collector_paused(), T.tracing():
         inputs = traced_inputs(model, Variant(known, speculate=False, shapes=scalars))
         editor = Editor(model.ir, {v: inputs[v.name] for v in graph.inputs if v.name in known})
         yield editor
