@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from onnxjit import errors
 from onnxjit.runtime.signature import NodeArg
+from onnxjit.runtime.variant import Outline
 
 
 def make_feed(
@@ -19,20 +20,62 @@ def make_feed(
     dimensions: Sequence[str] | None,
     shapes: Sequence[str] | None,
 ) -> dict[str, NDArray[Any]]:
-    feed = {name: array for file in files or () for name, array in _read(file, inputs).items()}
+    feed = _read_all(files, inputs)
+    outlines = _outlines(inputs, feed, dimensions, shapes)
+    random = np.random.default_rng(0)
+    for arg in inputs:
+        if arg.name not in feed and not arg.is_optional:
+            if arg.name not in outlines:
+                advice = f"use --shape {arg.name}=…"
+                raise errors.InvalidArgument(f"{arg.name} has no declared shape: {advice}")
+            shape = [1 if size is None else size for size in outlines[arg.name]]
+            feed[arg.name] = _generate(arg, shape, random)
+    return feed
+
+
+def given_shapes(
+    inputs: Sequence[NodeArg],
+    files: Sequence[str] | None,
+    dimensions: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+) -> dict[str, Outline]:
+    """What the model and the options say of the inputs' shapes, without making any array."""
+    outlines = _outlines(inputs, _read_all(files, inputs), dimensions, shapes)
+    for arg in inputs:
+        outline = outlines.get(arg.name, ())
+        sizes = zip(arg.shape, outline, strict=True)
+        if arg.shape and (
+            len(outline) != len(arg.shape) or any(isinstance(a, int) and a != b for a, b in sizes)
+        ):
+            raise errors.InvalidArgument(f"{arg.name} has the shape {arg.shape}, not {[*outline]}")
+    return outlines
+
+
+def _outlines(
+    inputs: Sequence[NodeArg],
+    feed: Mapping[str, NDArray[Any]],
+    dimensions: Sequence[str] | None,
+    shapes: Sequence[str] | None,
+) -> dict[str, Outline]:
+    """For the inputs whose ranks are known."""
     named = {size for arg in inputs for size in arg.shape if isinstance(size, str)}
     sizes = _sizes_in(feed, inputs)
     for name, given in _settings(dimensions, "--dim", sorted(named)).items():
         if len(given) != 1:
             raise errors.InvalidArgument(f"--dim {name} takes one size")
         sizes[name] = given[0]
-    whole = _settings(shapes, "--shape", [arg.name for arg in inputs])
-    random = np.random.default_rng(0)
-    for arg in inputs:
-        if arg.name not in feed and not arg.is_optional:
-            shape = whole[arg.name] if arg.name in whole else _shape(arg, sizes)
-            feed[arg.name] = _generate(arg, shape, random)
-    return feed
+    outlines = {
+        arg.name: tuple(n if isinstance(n, int) else sizes.get(n or "") for n in arg.shape)
+        for arg in inputs
+        if arg.kind != "tensor" or arg.declared_shape is not None
+    }
+    for name, shape in _settings(shapes, "--shape", [arg.name for arg in inputs]).items():
+        outlines[name] = tuple(shape)
+    return outlines | {name: array.shape for name, array in feed.items()}
+
+
+def _read_all(files: Sequence[str] | None, inputs: Sequence[NodeArg]) -> dict[str, NDArray[Any]]:
+    return {name: array for file in files or () for name, array in _read(file, inputs).items()}
 
 
 def _read(file: str, inputs: Sequence[NodeArg]) -> dict[str, NDArray[Any]]:
@@ -74,12 +117,6 @@ def _sizes_in(feed: Mapping[str, NDArray[Any]], inputs: Sequence[NodeArg]) -> di
         for name, size in zip(arg.shape, feed[arg.name].shape, strict=False)
         if isinstance(name, str)
     }
-
-
-def _shape(arg: NodeArg, sizes: Mapping[str, int]) -> list[int]:
-    if arg.kind == "tensor" and arg.declared_shape is None:
-        raise errors.InvalidArgument(f"{arg.name} has no declared shape: use --shape {arg.name}=…")
-    return [size if isinstance(size, int) else sizes.get(size or "", 1) for size in arg.shape]
 
 
 def _generate(arg: NodeArg, shape: Sequence[int], random: np.random.Generator) -> NDArray[Any]:
