@@ -17,6 +17,7 @@ from onnxjit.errors import (
     Fail,
     InvalidArgument,
     InvalidGraph,
+    InvalidProgram,
     InvalidProtobuf,
     ModelLoaded,
     NoModel,
@@ -33,7 +34,7 @@ from onnxjit.options import (
     SessionOptions,
 )
 from onnxjit.runtime.signature import ModelMetadata, NodeArg
-from onnxjit.session import InferenceSession
+from onnxjit.session import InferenceSession, load_compiled
 
 __version__ = "0.1.0"
 
@@ -41,10 +42,10 @@ __version__ = "0.1.0"
 __all__ = [
     "EPFail", "EngineError", "Error", "ExecutionMode", "ExecutionOrder", "Fail",
     "GraphOptimizationLevel", "InferenceSession", "InvalidArgument", "InvalidGraph",
-    "InvalidProtobuf", "ModelLoaded", "ModelMetadata", "NoModel", "NoSuchFile", "NodeArg",
-    "RunOptions", "RuntimeException", "SessionOptions", "custom_operator",
+    "InvalidProgram", "InvalidProtobuf", "ModelLoaded", "ModelMetadata", "NoModel", "NoSuchFile",
+    "NodeArg", "RunOptions", "RuntimeException", "SessionOptions", "custom_operator",
     "disable_telemetry_events", "get_available_providers", "get_device", "host_operator",
-    "optimize", "set_default_logger_severity",
+    "load_compiled", "optimize", "set_default_logger_severity",
 ]  # fmt: skip
 
 

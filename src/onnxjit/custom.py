@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 OutputTypes: TypeAlias = Callable[..., Sequence[tuple[Sequence["Size | None"], DTypeLike]]]
 
+DOMAINS: set[str] = set()
+"""Those in which users have defined operators."""
+
 
 def custom_operator(domain: str, name: str, *, since: int = 1) -> Callable[[F], F]:
     """Define an operator over `onnxjit.tensor`, to be compiled and fused like any other.
@@ -24,6 +27,7 @@ def custom_operator(domain: str, name: str, *, since: int = 1) -> Callable[[F], 
     """
     from onnxjit.ops.registry import operator
 
+    DOMAINS.add(domain)
     return operator(name, since=since, domain=domain)
 
 
@@ -49,6 +53,7 @@ def host_operator(
             step = functools.partial(_call, function, [x is not None for x in inputs], attributes)
             return host_call(step, given, [(shape, np.dtype(dtype)) for shape, dtype in types])
 
+        DOMAINS.add(domain)
         operator(name, since=since, domain=domain, on_host=True)(traced)
         return function
 

@@ -29,6 +29,10 @@ class InvalidGraph(Error):
     """The model breaks the rules of the standard."""
 
 
+class InvalidProgram(Error):
+    """A compiled file is damaged, has another version of the format, or needs another CPU."""
+
+
 class NotImplemented(Error):
     """The model needs an operator or a feature that onnxjit lacks."""
 

@@ -12,6 +12,8 @@ from onnxjit import errors
 
 DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 """The key of a configuration entry that lists names, with commas between them."""
+SHRINK_ARENAS = "memory.enable_memory_arena_shrinkage"
+"""The key of a run's configuration entry that lists devices, with semicolons between them."""
 
 Precision = Literal["f32", "bf16"]
 
@@ -71,6 +73,13 @@ class SessionOptions:
             raise errors.InvalidArgument(f"onnxjit.precision must be f32 or bf16, not {value!r}")
         return cast(Precision, value)
 
+    @property
+    def uses_cache(self) -> bool:
+        value = self.config_entries.get("onnxjit.cache", "1")
+        if value not in ("0", "1"):
+            raise errors.InvalidArgument(f"onnxjit.cache must be 0 or 1, not {value!r}")
+        return value == "1"
+
     def add_session_config_entry(self, key: str, value: str) -> None:
         self.config_entries[key] = value
 
@@ -93,6 +102,13 @@ class RunOptions:
     log_verbosity_level: int = 0
     logid: str = ""
     only_execute_path_to_fetches: bool = False
+
+    @property
+    def shrinks_arenas(self) -> bool:
+        devices = self.config_entries.get(SHRINK_ARENAS)
+        if devices and not set(devices.split(";")) <= {"cpu", "cpu:0", ""}:
+            raise errors.InvalidArgument(f"{SHRINK_ARENAS} must be cpu:0, not {devices!r}")
+        return bool(devices)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self.config_entries[key] = value

@@ -14,7 +14,10 @@ from onnxjit import errors
 from onnxjit.environment import CPU_PROVIDER, get_available_providers
 from onnxjit.options import DISABLED_OPTIMIZERS, RunOptions, SessionOptions
 from onnxjit.programs import Programs
+from onnxjit.runtime import memory
+from onnxjit.runtime.deployed import DeployedPrograms
 from onnxjit.runtime.feeds import check_feed
+from onnxjit.runtime.program_set import ProgramSet
 from onnxjit.runtime.signature import ModelMetadata, NodeArg
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
@@ -41,9 +44,12 @@ class InferenceSession:
         if disabled_optimizers:
             self._options.config_entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
         _check_providers(providers, provider_options)
-        self._programs = Programs(self._source, self._options)
+        self._programs = self._open()
         self._try_run = self._programs.fast_path
         self._positions = {arg.name: n for n, arg in enumerate(self.get_outputs())}
+
+    def _open(self) -> ProgramSet:
+        return Programs(self._source, self._options)
 
     def run(
         self,
@@ -57,9 +63,13 @@ class InferenceSession:
             return outputs
         if run_options is not None and run_options.terminate:
             raise errors.Fail("the run was stopped, because terminate was set")
-        if type(outputs) is not list:
-            outputs = self._programs.run(check_feed(self._programs.signature, input_feed))
-            self._try_run = self._programs.fast_path
+        try:
+            if type(outputs) is not list:
+                outputs = self._programs.run(check_feed(self._programs.signature, input_feed))
+                self._try_run = self._programs.fast_path
+        finally:
+            if run_options is not None and run_options.shrinks_arenas:
+                self._shrink_arenas()
         if not output_names:
             return outputs
         named = []
@@ -105,6 +115,11 @@ class InferenceSession:
         options = replace(self._options, on_compile_progress=None, optimized_model_filepath="")
         return type(self), (self._source, options)
 
+    def _shrink_arenas(self) -> None:
+        self._programs.drop_arenas()
+        self._try_run = self._programs.fast_path
+        memory.return_to_system()
+
     def _unknown_output(self, names: Sequence[str]) -> Exception:
         if isinstance(names, str):
             return TypeError(f"the output names must be a list, such as [{names!r}]")
@@ -112,6 +127,24 @@ class InferenceSession:
         return errors.InvalidArgument(
             f"Invalid output name: {name}. The model's outputs are {list(self._positions)}."
         )
+
+
+class _DeployedSession(InferenceSession):
+    def _open(self) -> ProgramSet:
+        if isinstance(self._source, bytes):
+            raise TypeError("load_compiled takes the path of a file, not bytes")
+        threads, is_profiled = self._options.intra_op_num_threads, self._options.enable_profiling
+        return DeployedPrograms(self._source, threads, is_profiled=is_profiled)
+
+
+def load_compiled(
+    path: str | os.PathLike[str], sess_options: SessionOptions | None = None
+) -> InferenceSession:
+    """A session for a file that `onnxjit compile` wrote. It needs no package but NumPy.
+
+    The file is an executable: open only one that you trust.
+    """
+    return _DeployedSession(path, sess_options)
 
 
 def _source(path_or_bytes: object) -> Path | bytes:

@@ -2,30 +2,13 @@ import math
 import sys
 
 import numpy as np
-import onnx
 import pytest
-from models import assert_same, floats, parse
+from models import assert_same, floats
 
-from onnxjit.cli import main, peers
+from onnxjit.cli import peers
 from onnxjit.cli.bench import difference
 
 X = floats(5, 3)
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    """Runs a command line beside a model, and gives its exit status and what it printed."""
-    text = "m (float[n,3] x, int64[n] k) => (float[n,3] y, int64[n] j) { y = Neg(x) j = Neg(k) }"
-    onnx.save(parse(text), tmp_path / "m.onnx")
-    monkeypatch.chdir(tmp_path)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["onnxjit", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, capsys.readouterr()
-
-    return command
 
 
 def test_run_generates_inputs_and_is_quiet_off_a_terminal(command):
@@ -98,3 +81,14 @@ def test_differences_see_shapes_labels_and_nan():
     assert difference([nan, [{"a": 0.5}]], [nan, [{"a": 0.5}]]) == 0
     assert difference([np.array([1, 2])], [np.array([1, 3])]) == 0.5
     assert difference([nan], [np.ones(2)]) == difference([X], [X.T]) == math.inf
+
+
+def test_cache_shows_and_clears(command, cache_dir):
+    (cache_dir / "notes.txt").write_text("not the cache's")
+    assert "programs: 0" in command("cache")[1].out
+    command("run m.onnx")
+    status, printed = command("cache")
+    assert (status, printed.out.startswith(str(cache_dir))) == (0, True)
+    assert "programs: 1" in printed.out
+    assert "programs: 0" in command("cache --clear")[1].out
+    assert [path.name for path in cache_dir.rglob("*") if path.is_file()] == ["notes.txt"]

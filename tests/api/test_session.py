@@ -11,7 +11,7 @@ import pytest
 from models import assert_same, floats, parse
 
 import onnxjit
-from onnxjit import programs
+from onnxjit.runtime import program_set
 
 AFFINE = """
     m (float[batch,3] x, float[3] bias) => (float[batch,3] y, float[batch,3] same)
@@ -207,7 +207,7 @@ def test_a_model_that_squeezes_a_size_of_one_is_not_compiled_for_every_size():
 
 
 def test_the_programs_for_pinned_values_are_bounded(monkeypatch):
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 2)
+    monkeypatch.setattr(program_set, "MOST_PROGRAMS", 2)
     options, compiles = counting_options()
     text = "m (float[a,b,c] x, int64[1] axes) => (float[?,?,?] y) { y = ReduceSum(x, axes) }"
     session, x = open_text(text, options), floats(2, 3, 4)

@@ -8,6 +8,9 @@ import typer
 
 from onnxjit import errors
 from onnxjit.cli.bench import bench
+from onnxjit.cli.cache import cache
+from onnxjit.cli.compile import compile_model
+from onnxjit.cli.explain import explain
 from onnxjit.cli.optimize import optimize
 from onnxjit.cli.run import run
 
@@ -19,7 +22,10 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(bench)
+app.command()(explain)
 app.command()(optimize)
+app.command("compile")(compile_model)
+app.command()(cache)
 
 
 def main() -> None:

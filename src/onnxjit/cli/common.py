@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -44,13 +46,22 @@ def spell_duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
+def spell_size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"
+
+
 def open_session(model: Path, threads: int) -> InferenceSession:
-    options = SessionOptions(intra_op_num_threads=threads)
+    with showing_progress(SessionOptions(intra_op_num_threads=threads)) as options:
+        return InferenceSession(model, options)
+
+
+@contextmanager
+def showing_progress(options: SessionOptions) -> Iterator[SessionOptions]:
     console = Console(stderr=True)
     if console.is_terminal:
         options.on_compile_progress = _ProgressBar(console)
     try:
-        return InferenceSession(model, options)
+        yield options
     except BaseException:
         console.show_cursor()
         raise

@@ -1,117 +1,22 @@
-"""The CPUs that code is generated for."""
+"""The CPU that code is generated for, unless another is named."""
 
 from __future__ import annotations
 
-import os
-import platform
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
-from onnxjit import errors
+from onnxjit.runtime.cpu import ARM, NAMED, X86, Target, can_run, requested, this_machine
 
-X86, ARM = "x86_64", "aarch64"
-
-_SSE4 = frozenset({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
-_AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
-_AVX512 = _AVX2 | {"avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512cd"}
-_VNNI = _AVX512 | {"avx512vnni"}
-_BF16 = _VNNI | {"avx512bf16"}
-_NEON = frozenset({"neon"})
-
-_FAMILIES = [
-    (X86, frozenset(), "x86-64"),
-    (X86, _SSE4, "x86-64-v2 nehalem westmere"),
-    (X86, _AVX2, "x86-64-v3 haswell broadwell skylake znver1 znver2 znver3"),
-    (X86, _AVX2 | {"avxvnni"}, "alderlake raptorlake meteorlake arrowlake sierraforest"),
-    (X86, _AVX512, "x86-64-v4 skylake-avx512"),
-    (X86, _VNNI, "cascadelake icelake-client icelake-server tigerlake"),
-    (X86, _BF16, "cooperlake sapphirerapids emeraldrapids graniterapids znver4 znver5"),
-    (ARM, _NEON, "cortex-a53 cortex-a57 cortex-a72"),
-    (ARM, _NEON | {"dotprod"}, "cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2"),
-]
-
-
-@dataclass(frozen=True)
-class Target:
-    """Code uses `features` and nothing newer; `cpu` only guides instruction scheduling."""
-
-    architecture: str
-    cpu: str
-    features: frozenset[str]
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if self.features >= _AVX512 else 32 if self.features >= _AVX2 else 16
-
-    @property
-    def lanes(self) -> int:
-        """How many 32-bit elements a register holds."""
-        return self.vector_bytes // 4
-
-    @property
-    def registers(self) -> int:
-        return 32 if self.vector_bytes == 64 or self.architecture == ARM else 16
-
-    @property
-    def has_masks(self) -> bool:
-        """Whether a loop's tail is better masked than done one element at a time."""
-        return self.vector_bytes > 16
-
-    @property
-    def byte_factor(self) -> np.dtype[Any] | None:
-        """The type that its byte dot product multiplies by int8, if it has one."""
-        if "dotprod" in self.features:
-            return np.dtype(np.int8)
-        return None if self.features.isdisjoint({"avx512vnni", "avxvnni"}) else np.dtype(np.uint8)
-
-    @property
-    def widens_halves(self) -> bool:
-        return self.architecture == ARM or "f16c" in self.features
-
-    @property
-    def has_fast_bfloats(self) -> bool:
-        """Intel's bfloat16 dot product is slower than its float32 arithmetic."""
-        return self.features >= _BF16 and self.cpu.startswith("znver")
-
-    @property
-    def baseline(self) -> Target:
-        """What every CPU of this architecture can run."""
-        return Target(self.architecture, "generic", self.features & _NEON)
-
-
-NAMED = {
-    name: Target(architecture, name, frozenset(features))
-    for architecture, features, names in _FAMILIES
-    for name in names.split()
-}
+__all__ = ["ARM", "NAMED", "X86", "Target", "can_run", "default", "host"]
 
 
 @cache
 def host() -> Target:
-    machine = platform.machine().lower()
-    architecture = {"amd64": X86, "arm64": ARM}.get(machine, machine)
-    if architecture not in (X86, ARM):
-        raise errors.NotImplemented(f"onnxjit runs on x86-64 and AArch64, not on {machine}")
-    present = {name for name, enabled in llvm.get_host_cpu_features().items() if enabled}
-    used = frozenset().union(*(features for _, features, _ in _FAMILIES))
-    return Target(architecture, llvm.get_host_cpu_name(), used & present)
+    return replace(this_machine(), cpu=llvm.get_host_cpu_name())
 
 
 def default() -> Target:
     """The CPU that `ONNXJIT_CPU` names, or this machine's."""
-    name = os.environ.get("ONNXJIT_CPU")
-    if not name:
-        return host()
-    if name not in NAMED:
-        raise errors.InvalidArgument(f"ONNXJIT_CPU is {name!r}; expected one of {', '.join(NAMED)}")
-    if not can_run(NAMED[name]):
-        raise errors.InvalidArgument(f"ONNXJIT_CPU is {name!r}, whose code this CPU cannot run")
-    return NAMED[name]
-
-
-def can_run(target: Target) -> bool:
-    return target.architecture == host().architecture and target.features <= host().features
+    return requested() or host()

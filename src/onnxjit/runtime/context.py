@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import secrets
+import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
@@ -60,7 +60,7 @@ def new_frame(
     frame[Frame.POOL] = pool.words.ctypes.data
     frame[Frame.DATA] = program.data.ctypes.data
     frame[Frame.CANCEL] = frame[Frame.ZERO :].ctypes.data
-    frame[Frame.ENTROPY] = secrets.randbits(63)
+    frame[Frame.ENTROPY] = int.from_bytes(os.urandom(8)) >> 1
     for name, address in code.exports.items():
         if name.isdigit():
             frame[int(name)] = address

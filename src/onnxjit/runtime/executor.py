@@ -41,10 +41,15 @@ class Executor:
         self._pool.grow_to(self._threads)
         self._code = LoadedImage(program.code, self._pool.support.exports)
         self._constants = Handles(program.objects)
-        self._idle = [self._new_context()]
         self._strings = np.array([*program.objects, None], object)
         self._text_outputs = [n for n, port in enumerate(program.outputs) if port.dtype == object]
-        self.try_run: Callable[[Any], Any] = self._fast_path()
+        self.drop_arenas()
+
+    def drop_arenas(self) -> None:
+        """Start afresh. An old arena is freed once no run and no copy of `try_run` refers to it."""
+        first = self._new_context()
+        self._idle = [first]
+        self.try_run: Callable[[Any], Any] = self._fast_path(first.call)
         """Returns a list of outputs if the feed is just as `run` wants it and all goes well."""
 
     def run(self, feed: Feed, *, profile: Profile | None = None) -> list[Any]:
@@ -66,10 +71,10 @@ class Executor:
             outputs[position] = handles.decode(outputs[position])
         return _end(outputs, self.program.endings)
 
-    def _fast_path(self) -> Callable[[Any], Any]:
-        program, call = self.program, self._idle[0].call
+    def _fast_path(self, call: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        program = self.program
         if program.host_steps or any(port.dtype == object for port in program.inputs.values()):
-            return _decline
+            return decline
         if not self._text_outputs and all(isinstance(ending, int) for ending in program.endings):
             return call
         return partial(_call_and_end, call, self._text_outputs, self._strings, program.endings)
@@ -133,5 +138,5 @@ def _end(outputs: list[Any], endings: Sequence[int | Ending]) -> list[Any]:
     return results
 
 
-def _decline(feed: Any) -> None:
+def decline(feed: Any) -> None:
     return None

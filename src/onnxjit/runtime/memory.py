@@ -8,6 +8,8 @@ import mmap
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxjit.runtime.image import libc
+
 HUGE_PAGE = 2 << 20
 
 
@@ -18,11 +20,20 @@ def allocate(size: int) -> NDArray[np.uint8]:
     memory = np.frombuffer(pages, np.uint8)
     if not slack:
         return memory[:size]
-    with contextlib.suppress(OSError):  # a kernel may be built without them
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    ask_for_huge_pages(pages)
     start = -memory.ctypes.data % HUGE_PAGE
     return memory[start : start + size]
 
 
 def words(count: int) -> NDArray[np.int64]:
     return allocate(8 * count).view(np.int64)
+
+
+def ask_for_huge_pages(pages: mmap.mmap) -> None:
+    with contextlib.suppress(OSError):  # a kernel may be built without them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+
+
+def return_to_system() -> None:
+    """The C library would keep what has been freed for its next allocations."""
+    libc.malloc_trim(0)

@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
+from onnxjit.runtime.cpu import Target
+from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.image import Image
+from onnxjit.runtime.variant import Feed, Variant
 
 
 @dataclass(frozen=True)
@@ -83,3 +86,20 @@ class Program:
     """The constant strings; each one's handle is its position."""
     endings: tuple[int | Ending, ...] = ()
     """How each result comes from `outputs`: it is the one at a position, or is made from some."""
+
+
+@dataclass(frozen=True, eq=False)
+class Purpose:
+    """The CPU and the feeds that one of a model's programs is for."""
+
+    target: Target
+    variant: Variant
+    forms: tuple[OutputForm, ...]
+    is_fallback: bool
+    """Whether it serves only the feeds on which a speculating program's guard failed."""
+
+    def serves(self, feed: Feed, *, is_fallback: bool) -> bool:
+        return self.is_fallback == is_fallback and self.variant.fits(feed)
+
+
+Build = tuple[Purpose, Program]

@@ -10,7 +10,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxjit import errors
+
 DeclaredShape: TypeAlias = tuple[int | str | None, ...]
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name not in np.sctypeDict:
+        try:
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the narrow types
+        except ImportError:
+            raise errors.NotImplemented(f"arrays of {name} need: pip install ml_dtypes") from None
+    return np.dtype(name)
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,7 @@ class NodeArg:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        if self.dtype_name not in np.sctypeDict:
-            importlib.import_module("ml_dtypes")  # which teaches NumPy the narrow types
-        return np.dtype(self.dtype_name)
+        return dtype_named(self.dtype_name)
 
     def __repr__(self) -> str:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"

@@ -1,0 +1,124 @@
+"""A model's programs, and choosing the one for a feed."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from onnxjit.runtime import feeds
+from onnxjit.runtime.executor import Executor, GuardFailed, decline
+from onnxjit.runtime.profile import Profile, Recorder
+from onnxjit.runtime.program import Build, Purpose
+from onnxjit.runtime.signature import Signature
+from onnxjit.runtime.variant import Feed
+
+FastPath: TypeAlias = Callable[[Any], Any]
+"""Gives the outputs for a feed just as the user passed it, or else something that is no list."""
+
+MOST_PROGRAMS = 32
+
+compiling = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global compiling
+    compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)  # its holder does not exist in the child
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    purpose: Purpose
+    executor: Executor
+    recorder: Recorder
+
+    def run(self, feed: Feed) -> list[Any]:
+        profile = Profile(self.executor.program) if self.recorder.is_on else None
+        start = time.monotonic_ns()
+        results = self.executor.run(feeds.arguments(feed, self.purpose.variant), profile=profile)
+        if profile:
+            self.recorder.add_run(profile, start)
+        return feeds.gather_outputs(results, self.purpose.forms)
+
+    @property
+    def fast_path(self) -> FastPath:
+        endings = self.executor.program.endings
+        forms = tuple("tensor" if isinstance(ending, int) else "box" for ending in endings)
+        is_plain = not self.purpose.variant.values and self.purpose.forms == forms
+        return self.executor.try_run if is_plain and not self.recorder.is_on else decline
+
+
+class ProgramSet(ABC):
+    signature: Signature
+
+    def __init__(self, threads: int, *, is_profiled: bool) -> None:
+        self.recorder = Recorder(is_on=is_profiled)
+        self.fast_path: FastPath = decline
+        """That of the program which ran last."""
+        self.compiled: tuple[Compiled, ...] = ()
+        """The most recently used first. Replaced as a whole, so that reading needs no lock."""
+        self._threads = threads
+
+    @abstractmethod
+    def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
+        """A program for a feed that none in `compiled` serves: after a guard, a fallback."""
+
+    def run(self, feed: Feed) -> list[Any]:
+        first = self._program_for(feed, None)
+        try:
+            outputs = first.run(feed)
+            self.fast_path = first.fast_path
+        except GuardFailed as failed_guard:
+            general = self._program_for(feed, failed_guard)
+            outputs = general.run(feed)
+            self.fast_path = _chained(first.fast_path, general.fast_path)
+        return outputs
+
+    def drop_arenas(self) -> None:
+        self.fast_path = decline
+        for compiled in self.compiled:
+            compiled.executor.drop_arenas()
+
+    def _program_for(self, feed: Feed, failed_guard: GuardFailed | None) -> Compiled:
+        def find() -> Compiled | None:
+            is_fallback = failed_guard is not None
+            fitting = (c for c in self.compiled if c.purpose.serves(feed, is_fallback=is_fallback))
+            return next(fitting, None)
+
+        found = find()
+        if found is None:
+            with compiling:
+                return find() or self._add(self._obtain(feed, failed_guard))
+        # The order only guides eviction, so it is not worth waiting for another thread's compile.
+        if compiling.acquire(blocking=False):
+            try:
+                self._put_first(found)
+            finally:
+                compiling.release()
+        return found
+
+    def _add(self, build: Build) -> Compiled:
+        purpose, program = build
+        compiled = Compiled(purpose, Executor(program, self._threads), self.recorder)
+        self._put_first(compiled)
+        return compiled
+
+    def _put_first(self, compiled: Compiled) -> None:
+        others = (other for other in self.compiled if other is not compiled)
+        self.compiled = (compiled, *others)[:MOST_PROGRAMS]
+
+
+def _chained(first: FastPath, second: FastPath) -> FastPath:
+    def fast_path(feed: Any) -> Any:
+        outputs = first(feed)
+        return outputs if type(outputs) is list else second(feed)
+
+    return fast_path
