@@ -41,6 +41,18 @@ def test_a_chain_needs_room_for_two_buffers():
     assert max(span.stop for span in lay_out(lifetimes, {a: 7}).values()) == 14
 
 
+def test_buffers_in_one_place_are_laid_out_once():
+    """Every buffer of one chain is alive beside every buffer of the other, as in two streams."""
+    lifetimes = {}
+    for first in (0, 50):
+        for step in range(49):
+            over = (1 << step) - 1
+            lifetimes[Buffer(Home.ARENA, a)] = Lifetime(0, 0, over << first, 3 << first + step)
+    allocations = pack(lifetimes)
+    assert len({allocation.place for allocation in allocations}) == 4
+    assert max(len(allocation.below) for allocation in allocations) == 1
+
+
 def test_native_code_follows_the_plan_at_sizes_far_from_the_typical():
     def tangle(x):
         transposed = T.permute(x, [1, 0])

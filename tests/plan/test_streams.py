@@ -59,6 +59,16 @@ def test_branches_share_one_stream_by_default(planned):
     assert set(streams(planned(towers, f32("m", 32)))) == {0}
 
 
+def test_a_piece_of_a_join_waits_for_the_piece_that_it_reads(planned):
+    def model(x):
+        first = layer(x)
+        return layer(T.concat([first, layer(first, 1), layer(x, 2)], 1))
+
+    plan = planned(model, f32("m", 32), parallel=True)
+    assert streams(plan) == [0, 0, 1, 0]
+    plan.compiled.compare(*plan.compiled.samples(m=200))
+
+
 def test_more_branches_than_streams(planned):
     plan = planned(lambda x: towers(x, MOST_STREAMS + 3), f32(3, 32), parallel=True)
     assert len(set(streams(plan))) == MOST_STREAMS

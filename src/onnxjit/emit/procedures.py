@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from onnxjit import dims, errors
 from onnxjit import jit as k
@@ -69,16 +69,21 @@ def _place(
     """Lay out the segment's arena, and find scratch memory for these kernels."""
     if not segment.allocations and not kernels:
         return
-    ledger, table = frame.ledger, [len(segment.allocations)]
+    ledger, table = frame.ledger, []
+    places: dict[Hashable, int] = {}
     for allocation in segment.allocations:
-        own, *below = map(ledger.buffer_word, (allocation.buffer, *allocation.below))
-        ledger.buffer_words.update(dict.fromkeys(allocation.life.heirs, own))
-        table += [own, size_words[allocation.nbytes], len(below), *below]
+        if allocation.place not in places:
+            own, *below = map(ledger.buffer_word, (allocation.buffer, *allocation.below))
+            table += [own, size_words[allocation.nbytes], len(below), *below]
+            places[allocation.place] = own
+        tenants = allocation.buffer, *allocation.life.heirs
+        ledger.buffer_words.update(dict.fromkeys(tenants, places[allocation.place]))
     scratch: k.Integer = 0
     for size in frame.sizes(dict.fromkeys(kernel.scratch_bytes() for kernel in kernels)):
         scratch = k.larger(scratch, size)
     share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
-    k.call(support.PLACE, frame.words, frame.table(table), frame.words + ledger.new_cell(), share)
+    cell = frame.words + ledger.new_cell()
+    k.call(support.PLACE, frame.words, frame.table([len(places), *table]), cell, share)
     support.stop_if_failed(frame.words)
 
 

@@ -29,11 +29,13 @@ def prerequisites(steps: Sequence[Step]) -> list[set[int]]:
     latest_sharer: list[int] = []
     needs = []
     for number, step in enumerate(steps):
-        needs.append({writer for buffer in reads(step) for writer in writers.get(buffer, ())})
+        written = writes(step)
+        read = (b for b in step.buffers if b in writers and (b not in written or _rereads(step)))
+        needs.append({writer for buffer in read for writer in writers[buffer]})
         if any(map(_changes_shared_state, with_nested(step))):
             needs[-1].update(latest_sharer)
             latest_sharer = [number]
-        for buffer in writes(step):
+        for buffer in written:
             writers.setdefault(buffer, []).append(number)
     return needs
 
@@ -46,26 +48,18 @@ def writes(step: Step) -> list[Buffer]:
     return [result for result in [step.operands[slot]] if isinstance(result, Buffer)]
 
 
-def reads(step: Step) -> list[Buffer]:
-    if not isinstance(step, Launch):
-        return list(step.buffers)
-    store, unread = _store(step.kernel), _result_slot(step.kernel)
-    if store and unread in _slots_read_outside(store, step.kernel) | _slots_loaded(store.value):
-        unread = None
-    return [b for slot, b in enumerate(step.operands) if isinstance(b, Buffer) and slot != unread]
-
-
 def overwritable(step: Step) -> list[Buffer]:
     """The sources of which the step reads each element only to compute the one in its place."""
     if not isinstance(step, Launch) or not (store := _store(step.kernel)):
         return []
-    [result] = writes(step)
-    loads, place = E.loads(store.value), (store.offset, store.value.dtype.itemsize)
-    elsewhere = _slots_read_outside(store, step.kernel).union(
-        [load.slot for load in loads if (load.offset, load.dtype.itemsize) != place],
-        *map(_slots_loaded, E.folds(store.value)),
-    )
-    sources = (step.operands[load.slot] for load in loads if load.slot not in elsewhere)
+    [result], loads = writes(step), E.loads(store.value)
+    place = store.offset, store.value.dtype.itemsize
+    slots = {load.slot for load in loads}
+    slots -= {load.slot for load in loads if (load.offset, load.dtype.itemsize) != place}
+    if slots:
+        slots -= _slots_read_outside(store, step.kernel)
+        slots.difference_update(*map(_slots_loaded, E.folds(store.value)))
+    sources = (step.operands[slot] for slot in sorted(slots))
     return [s for s in sources if isinstance(s, Buffer) and s.nbytes == result.nbytes]
 
 
@@ -86,6 +80,13 @@ def symbols_used(step: Launch | CallHost) -> set[Symbol]:
         used |= new
         sizes = [symbol.most for symbol in new]
     return used
+
+
+def _rereads(step: Step) -> bool:
+    """Whether it may read the buffer that it writes, as one piece of a join may read another."""
+    if not isinstance(step, Launch) or not (store := _store(step.kernel)):
+        return True
+    return store.slot in _slots_loaded(store.value) | _slots_read_outside(store, step.kernel)
 
 
 def _changes_shared_state(step: Step) -> bool:

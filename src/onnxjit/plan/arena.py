@@ -29,6 +29,11 @@ class Allocation:
         return dims.round_up(self.buffer.nbytes, ALIGNMENT)
 
     @property
+    def place(self) -> tuple[Size, tuple[Buffer, ...]]:
+        """Allocations with equal places have equal offsets at all sizes."""
+        return self.buffer.nbytes, tuple(self.below)
+
+    @property
     def typical_bytes(self) -> int:
         return max(1, dims.typical(self.buffer.nbytes))
 
@@ -48,10 +53,31 @@ def pack(lifetimes: Mapping[Buffer, Lifetime]) -> list[Allocation]:
             end = neighbour.typical_offset + neighbour.typical_bytes
             allocation.typical_offset = max(allocation.typical_offset, end)
         placed.add(allocation)
-    for allocation in allocations:
-        offset = allocation.typical_offset
-        allocation.below = [a.buffer for a in rivals[allocation] if a.typical_offset < offset]
-    return sorted(allocations, key=lambda a: a.typical_offset)
+    allocations.sort(key=lambda a: a.typical_offset)
+    _stack(allocations, rivals)
+    return allocations
+
+
+def _stack(lowest_first: list[Allocation], rivals: Mapping[Allocation, list[Allocation]]) -> None:
+    """Say what each rests on, in as few buffers as can be: every run has to go through them.
+
+    The first buffer in a place stands for all that share it.
+    """
+    numbers: dict[tuple[Size, tuple[Buffer, ...]], int] = {}
+    place_of: dict[Allocation, int] = {}
+    firsts: list[Buffer] = []
+    beneath: list[int] = []
+    """For each place, a bit for each that lies anywhere under it."""
+    for allocation in lowest_first:
+        covered = 0
+        for place in sorted({place_of[a] for a in rivals[allocation] if a in place_of})[::-1]:
+            if not covered >> place & 1:
+                allocation.below.append(firsts[place])
+                covered |= beneath[place] | 1 << place
+        place_of[allocation] = numbers.setdefault(allocation.place, len(numbers))
+        if place_of[allocation] == len(firsts):
+            firsts.append(allocation.buffer)
+            beneath.append(covered)
 
 
 def _alive_together(allocations: list[Allocation]) -> dict[Allocation, list[Allocation]]:
