@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from onnxjit.dims import Size
 from onnxjit.fuse.groups import Group
 from onnxjit.lower.steps import Launch, Step
 from onnxjit.plan.accesses import writes
@@ -19,19 +20,24 @@ def match_groups(steps: Iterable[Step], groups: Sequence[Group]) -> dict[Step, G
         unused[_origin(group), bool(group.path)].append(group)
         lateness[_origin(group)] = number
 
-    def rank(launch: Launch, group: Group) -> tuple[bool, int]:
-        """A kernel also computes cheap groups that come before its own."""
-        nbytes = group.root.size * group.root.dtype.itemsize
-        return any(b.nbytes == nbytes for b in writes(launch)), lateness[_origin(group)]
+    launches = [step for step in steps if isinstance(step, Launch)]
+    writers = Counter(buffer for launch in launches for buffer in writes(launch))
 
     matches: dict[Step, Group] = {}
-    for launch in (step for step in steps if isinstance(step, Launch)):
-        contracts = launch.kernel.operations() != 0
-        candidates = [group for origin in launch.origins for group in unused[origin, contracts]]
-        if candidates:
-            group = matches[launch] = max(candidates, key=lambda group: rank(launch, group))
+    for launch in launches:
+        contracts, written = launch.kernel.operations() != 0, writes(launch)
+        named = [group for origin in launch.origins for group in unused[origin, contracts]]
+        fitting = [g for g in named if any(buffer.nbytes == _nbytes(g) for buffer in written)]
+        is_piece_of_join = any(writers[buffer] > 1 for buffer in written)
+        if candidates := fitting or (named if is_piece_of_join else []):
+            # A kernel also computes cheap groups that come before its own.
+            group = matches[launch] = max(candidates, key=lambda g: lateness[_origin(g)])
             unused[_origin(group), contracts].remove(group)
     return matches
+
+
+def _nbytes(group: Group) -> Size:
+    return group.root.size * group.root.dtype.itemsize
 
 
 def _origin(group: Group) -> str:

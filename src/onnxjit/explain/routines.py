@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from onnxjit.jit import Routine, Target
 from onnxjit.jit.llvm import assembly
-from onnxjit.kernels.base import emit_kernel
+from onnxjit.kernels.base import Kernel, emit_kernel
 from onnxjit.lower.steps import Launch, Step
 
 
@@ -16,7 +16,7 @@ def listings(steps: Iterable[Step], target: Target, *, as_assembly: bool) -> dic
 
     Routines have the names under which profiles list them.
     """
-    nodes = defaultdict(list)
+    nodes: defaultdict[tuple[Kernel, int], list[str]] = defaultdict(list)
     for step in steps:
         if isinstance(step, Launch):
             nodes[step.kernel, len(step.operands)] += step.origins

@@ -72,8 +72,8 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
             members = epilogues[tensor].members
             if _sharing(mine) or mine[0].group.root is not members[-1]:
                 members = [tensor]
-                reason = exits.get(tensor) or _sharing(mine) or "its epilogue had to be cut"
-                groups[tensor] = Group(tensor, _demand(graph, tensor) or reason)
+                reason = _demand(graph, tensor) or exits.get(tensor) or _sharing(mine)
+                groups[tensor] = Group(tensor, reason or "its epilogue had to be cut")
             groups[members[-1]].path = _chain(members)
             continue
         if not is_expression(tensor):
