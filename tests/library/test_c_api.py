@@ -2,8 +2,10 @@
 
 import re
 import subprocess
+import sys
 
 import numpy as np
+import onnx
 import pytest
 from libraries import SOURCES, build, drive, write_library
 from models import assert_same, floats, parse, peer_answers
@@ -28,7 +30,10 @@ def output_of(*command):
 
 
 def test_the_example(tmp_path):
-    write_library(parse(CLASSIFIER), tmp_path / "libmodel.so")
+    model, library = tmp_path / "classifier.onnx", tmp_path / "libmodel.so"
+    onnx.save(parse(CLASSIFIER), model)
+    onnxjit = [sys.executable, "-m", "onnxjit"]
+    subprocess.run([*onnxjit, "compile", model, "--c-library", "-o", library], check=True)
     classify = build(SOURCES.parents[1] / "examples/classify.c", tmp_path)
     assert output_of(classify, "1", "2").stdout == "class 1, score 0.909\n"
     wrong = output_of(classify, "1", "2", "3")
@@ -145,8 +150,12 @@ def test_the_file_is_a_well_formed_and_hardened_shared_object(tmp_path):
             "spell.* runs in Python",
         ),
         ("g (float[n] x) => (seq(float) y) { y = SequenceConstruct(x, x) }", "output 'y' is a seq"),
+        (
+            "g (float[n] x) => (optional(float[n]) y) { y = Optional<type = float[n]>() }",
+            "an output is absent",
+        ),
     ],
-    ids=["zipmap", "strings", "host step", "sequence"],
+    ids=["zipmap", "strings", "host step", "sequence", "absent"],
 )
 def test_what_needs_python_is_refused(tmp_path, text, cause):
     with pytest.raises(errors.NotImplemented, match=cause):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from pathlib import Path
 
 from onnxjit import errors
@@ -18,6 +17,7 @@ from onnxjit.jit import features
 from onnxjit.jit.linker import link
 from onnxjit.jit.shared import link_shared
 from onnxjit.runtime.program import Program
+from onnxjit.runtime.program_file import replacing
 from onnxjit.runtime.signature import Signature
 
 
@@ -37,12 +37,10 @@ def write_c_library(program: Program, signature: Signature, target: k.Target, pa
         {f"{prefix}_{name}": name for name in functions},
     )
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnxjit-") as staging:
-            Path(staging, header_path.name).write_text(header(prefix, ports, target), "ascii")
-            with Path(staging, path.name).open("wb") as file:
-                library.write(file)
-            for finished in (path, header_path):
-                Path(staging, finished.name).replace(finished)
+        with replacing(header_path) as header_file, replacing(path) as file:
+            header_file.write(header(prefix, ports, target).encode())
+            header_file.flush()  # a full disk must show before either file is replaced
+            library.write(file)
     except OSError as failure:
         raise errors.NoSuchFile(f"cannot write {path}: {failure.strerror}") from failure
 

@@ -66,8 +66,11 @@ def _refuse_python(program: Program, signature: Signature) -> None:
         f"{role} {arg.name!r} is a {arg.type}"
         for role, args in (("input", signature.inputs), ("output", signature.outputs))
         for arg in args
-        if arg.kind != "tensor" or arg.dtype == object
+        if arg.type and (arg.kind != "tensor" or arg.dtype == object)
     )
+    has_objects = any(port.dtype == object for port in program.outputs)
+    if not reasons and (has_objects or len(program.endings) != len(signature.outputs)):
+        reasons.append("an output is absent, or is not one such tensor")
     if reasons:
         has_zipmap = any(arg.kind == "seq_of_maps" for arg in signature.outputs)
         raise errors.NotImplemented(
