@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,7 @@ def test_a_wide_step_in_a_stream_gets_every_thread():
     program = emit_program(
         procedure, *types, (), targets.default(), None, counts_work=False, parallel=True
     )
-    executor = Executor(program, CREW)
+    executor = Executor(replace(program, endings=(0, 1)), CREW)
 
     def all_met():
         wide, _ = executor.run({name: np.zeros(1, np.int64) for name in sizes})
