@@ -148,6 +148,13 @@ def test_a_size_of_blocks_that_is_only_assumed_gives_a_warning():
         unblock([model.graph], 21, "the model")
 
 
+def test_a_producer_name_is_not_mistaken_for_the_mark():
+    model = varied_model()
+    model.producer_name = "ORTModule"
+    assert model.SerializeToString()[4:8] == b"ORTM"
+    assert load(model.SerializeToString()).signature.metadata.producer_name == "ORTModule"
+
+
 def test_a_newer_version_is_refused(content):
     newer = content.replace(b"\x01\x00\x00\x006\x00", b"\x01\x00\x00\x009\x00", 1)
     with pytest.raises(errors.InvalidProtobuf, match="version '9' of the ORT format"):

@@ -1,7 +1,7 @@
 """The solver on seeded random graphs, against ONNX Runtime's answers and against brute force."""
 
+import cProfile
 import itertools
-import time
 
 import numpy as np
 import pytest
@@ -134,11 +134,12 @@ def residual_network(blocks):
     return build(text, w=floats(4, 4, 1, 1), gain=floats(4))
 
 
-def test_time_grows_about_linearly():
-    def seconds(model):
-        start = time.process_time()
-        assert operators(onnxjit.optimize(model))["Transpose"] == 2
-        return time.process_time() - start
+def test_work_grows_about_linearly():
+    def calls(model):
+        with cProfile.Profile() as profile:
+            result = onnxjit.optimize(model)
+        assert operators(result)["Transpose"] == 2
+        return sum(function.callcount for function in profile.getstats())
 
-    usual = min(seconds(residual_network(60)) for _ in range(3))
-    assert seconds(residual_network(600)) < 25 * usual
+    calls(residual_network(1))  # which imports the optimizer
+    assert calls(residual_network(300)) < 12 * calls(residual_network(30))

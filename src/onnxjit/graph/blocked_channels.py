@@ -95,6 +95,7 @@ class _Rewrite:
             case "Conv" | "MaxPool" | "AveragePool" | "GlobalMaxPool" | "GlobalAveragePool":
                 node.domain = ONNX
             case "ReorderInput":
+                # If the count is unknown and does need padding, the next Conv reports it.
                 missing = -self._size(node.input[0], 3 if is_last else 1) % block
                 if is_last:
                     self._split_off(node, "Transpose", perm=[0, 3, 1, 2])

@@ -23,7 +23,8 @@ _FIXED_SIZE, _NAMED_SIZE = 1, 2
 
 
 def is_ort_format(start: bytes) -> bool:
-    return start[4:8] == b"ORTM"
+    """The offset before the mark is small. In ONNX, a producer's name can start at the mark."""
+    return start[2:8] == b"\0\0ORTM"
 
 
 def read_ort(content: bytes, what: str) -> onnx.ModelProto:

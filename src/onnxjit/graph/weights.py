@@ -131,6 +131,6 @@ def densify(sparse: onnx.SparseTensorProto, reader: WeightReader) -> onnx.Tensor
         if values.size:
             coordinates = indices.T if indices.ndim == 2 else np.unravel_index(indices, shape)
             dense.reshape(-1)[np.ravel_multi_index(tuple(coordinates), shape)] = values
+        return onnx.numpy_helper.from_array(dense, name)
     except (ValueError, TypeError, MemoryError) as failure:
         raise errors.InvalidGraph(f"the sparse tensor {name!r} is invalid: {failure}") from failure
-    return onnx.numpy_helper.from_array(dense, name)

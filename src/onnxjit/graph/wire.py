@@ -35,7 +35,7 @@ def parse(file: BinaryIO, length: int) -> tuple[onnx.ModelProto, dict[str, Array
 
 def _read_graph(stream: _Stream, length: int, graph: onnx.GraphProto) -> dict[str, Array]:
     graph.SetInParent()
-    detached = {}
+    detached: dict[str, Array] = {}
     for tag, size in stream.fields(length):
         if tag == _INITIALIZER and size >= _LEAST_DETACHED:
             detached |= _read_tensor(stream, size, graph.initializer.add())

@@ -2,36 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
+from ctypes import string_at
 from functools import cache, lru_cache
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from onnxjit.jit.builder import Routine
 from onnxjit.jit.target import Target
+from onnxjit.runtime.threads import available_cores
+
+_MOST_THREADS = 8
+"""Only the last part of the work runs side by side, so more would wait."""
+_idle_machines: dict[Target, list[llvm.TargetMachine]] = {}
 
 
 def object_code(routine: Routine) -> bytes:
     return _object_code(routine.text, routine.target)
 
 
+def object_codes(routines: Sequence[Routine]) -> Iterator[bytes]:
+    """The same for each, in order, on several cores.
+
+    An executor would refuse work once the main thread has ended, while others may still compile.
+    """
+    _register_targets()  # which rewrites tables that the threads will read
+    jobs = [(routine, Future[bytes]()) for routine in routines]
+    unclaimed = iter(jobs)
+
+    def work() -> None:
+        for routine, code in unclaimed:
+            try:
+                code.set_result(object_code(routine))
+            except Exception as failure:
+                code.set_exception(failure)
+
+    count = min(available_cores(), len(jobs), _MOST_THREADS)
+    threads = [threading.Thread(target=work) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield from (code.result() for _, code in jobs)
+    finally:
+        jobs.clear()
+        for thread in threads:
+            thread.join()
+
+
 def assembly(routine: Routine) -> str:
-    with _optimized(routine.text, routine.target) as module:
-        return str(_machine(routine.target).emit_assembly(module))
+    with _machine(routine.target) as machine, _optimized(routine.text, machine) as module:
+        return str(machine.emit_assembly(module))
 
 
 @lru_cache(maxsize=512)
 def _object_code(text: str, target: Target) -> bytes:
-    with _optimized(text, target) as module:
-        return bytes(_machine(target).emit_object(module))
+    with _machine(target) as machine, _optimized(text, machine) as module:
+        return _emit_object(machine, module)
+
+
+def _emit_object(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """As `machine.emit_object`, but outside llvmlite's one lock for all of LLVM.
+
+    That is safe because no other thread uses this machine, or this module's context.
+    """
+    with ffi.OutputString() as problem:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, problem)
+        if not buffer:
+            raise RuntimeError(str(problem))
+    try:
+        return string_at(
+            ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        )
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+@contextmanager
+def _machine(target: Target) -> Iterator[llvm.TargetMachine]:
+    """Lends one to a single thread. They are kept, since each is slow to warm up."""
+    idle = _idle_machines.setdefault(target, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = _new_machine(target)
+    yield machine
+    idle.append(machine)
 
 
 @cache
-def _machine(target: Target) -> llvm.TargetMachine:
+def _register_targets() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+
+
+def _new_machine(target: Target) -> llvm.TargetMachine:
+    _register_targets()
     return llvm.Target.from_triple(
         f"{target.architecture}-unknown-linux-gnu"
     ).create_target_machine(
@@ -43,9 +113,8 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 @contextmanager
-def _optimized(text: str, target: Target) -> Iterator[llvm.ModuleRef]:
+def _optimized(text: str, machine: llvm.TargetMachine) -> Iterator[llvm.ModuleRef]:
     """A module that outlived its context, as after Ctrl-C, would crash when it is collected."""
-    machine = _machine(target)
     header = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()  # on bad IR, LLVM's assertions would abort the process

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,6 +26,8 @@ from onnxjit.tensor.dtypes import BOOL, I32, OBJECT, Array, DType, is_float
 from onnxjit.tensor.movement import View, broadcast_shapes, expand
 from onnxjit.tensor.scope import assume, require
 
+_LARGE, _SHORT_AXIS = 1 << 12, 4
+
 
 @dataclass(frozen=True)
 class Pointwise(Primitive):
@@ -40,7 +42,10 @@ class Pointwise(Primitive):
     def evaluate(self, at: Evaluation, /, *sources: Array) -> Array:
         if self.name == "bitcast":
             return sources[0].view(at.dtype)
-        result = sources[0] if self.name == "cast" else formulas.ON_ARRAYS[self.name](*sources)
+        if self.name == "cast":
+            result = sources[0]
+        else:
+            result = _in_long_runs(formulas.ON_ARRAYS[self.name], sources)
         return np.asarray(result).astype(at.dtype, copy=False)
 
     def evaluate_sizes(self, at: Evaluation, /, *sources: Array) -> Array | None:
@@ -58,6 +63,16 @@ class Pointwise(Primitive):
         if dtype.kind != "i" or dtype.itemsize < 4:
             return None  # sizes do not wrap around
         return (lambda size: size) if self.name == "cast" else formulas.ON_SIZES.get(self.name)
+
+
+def _in_long_runs(function: Callable[..., Array], sources: Sequence[Array]) -> Array:
+    """NumPy is many times slower where it broadcasts along a short last axis."""
+    lengths = {np.shape(source)[-1] for source in sources if np.ndim(source)}
+    is_large = any(np.size(source) >= _LARGE for source in sources)
+    if not is_large or len(lengths) < 2 or not lengths <= set(range(1, _SHORT_AXIS + 1)):
+        return function(*sources)
+    stretched = np.broadcast_arrays(*sources)
+    return np.stack([function(*(x[..., n] for x in stretched)) for n in range(max(lengths))], -1)
 
 
 def is_call(tensor: Tensor, name: str) -> bool:

@@ -120,12 +120,8 @@ def _unpack(packed: Tensor, bits: int, count: Size) -> Tensor:
     shape = (*packed.shape[:-1], packed.shape[-1] * (8 // bits))
     T.require(dims.at_most(count, shape[-1]), packed.shape, " bytes hold too few codes")
     shifts, mask = np.arange(0, 8, bits, dtype=np.uint8), (1 << bits) - 1
-    if bits == 8:
-        codes = packed
-    elif (array := T.array_of(packed)) is not None:
-        codes = T.constant(np.stack([(array >> shift) & mask for shift in shifts], -1))
-    else:
-        codes = (T.unsqueeze(packed, -1) >> T.constant(shifts)) & mask
+    # Weights grow too much for this to fold, so they are unpacked only while they are repacked.
+    codes = packed if bits == 8 else (T.unsqueeze(packed, -1) >> T.constant(shifts)) & mask
     return T.narrow(T.reshape(codes, shape), -1, 0, count)
 
 

@@ -12,6 +12,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from onnxjit.ops.roles import Order
+from onnxjit.optimize.layout.flow import Choice
 from onnxjit.optimize.layout.problem import (
     COPY,
     Layout,
@@ -26,7 +27,7 @@ from onnxjit.optimize.layout.problem import (
 _MOST_PROPOSALS = 12
 _MOST_ROUNDS = 4
 _FEW_MOVERS = 4
-"""Up to this many, trying every subset is quicker than importing and building a flow network."""
+"""Up to this many, trying every subset is quick, and exact where a cut overestimates."""
 
 
 def solve(nets: Sequence[Net]) -> Orders:
@@ -107,30 +108,16 @@ def _best_move(orders: dict[Mover, Order], proposal: Orders) -> dict[Mover, Orde
 
 
 def _minimum_cut(nets: Sequence[Net], orders: Orders, offers: Orders) -> list[Mover]:
-    """The movers that take their offers: those on the side of the sink.
+    """The movers that take their offers.
 
     A layout costs if any mover that needs it stays, or if any that is offered it moves. Each of
-    these is one extra vertex. Where both apply they overestimate, but never for staying put.
+    these is one price. Where both apply they overestimate, but never for staying put.
     """
-    import networkx  # which takes longer than optimizing most models
-
-    numbers = {mover: number for number, mover in enumerate(offers)}
-    source, sink = -1, -2
-    extras = itertools.count(len(numbers))
-    network = networkx.DiGraph()
-    network.add_nodes_from([source, sink, *numbers.values()])
+    choice = Choice[Mover]()
     for weight, staying, moving in _terms(nets, orders, offers):
-        if staying:
-            extra = next(extras)
-            network.add_edge(extra, sink, capacity=weight)
-            network.add_edges_from((numbers[mover], extra) for mover in staying)
-        if moving:
-            extra = next(extras)
-            network.add_edge(source, extra, capacity=weight)
-            network.add_edges_from((extra, numbers[mover]) for mover in moving)
-    flow = networkx.algorithms.flow.boykov_kolmogorov
-    _, (_, moved) = networkx.minimum_cut(network, source, sink, flow_func=flow)
-    return [mover for mover, number in numbers.items() if number in moved]
+        choice.charge_if_any_stays(staying, weight)
+        choice.charge_if_any_moves(moving, weight)
+    return choice.cheapest(offers)
 
 
 def _terms(
