@@ -49,7 +49,11 @@ class InferenceSession:
         self._positions = {arg.name: n for n, arg in enumerate(self.get_outputs())}
 
     def _open(self) -> ProgramSet:
-        return Programs(self._source, self._options)
+        try:
+            return Programs(self._source, self._options)
+        except ModuleNotFoundError as missing:
+            missing.add_note("Without its dependencies, onnxjit offers only load_compiled(path).")
+            raise
 
     def run(
         self,
