@@ -55,7 +55,7 @@ def page() -> str:
         key
         for key, versions in registry.DEFINITIONS.items()
         if any(version.function.__module__.startswith("onnxjit.") for version in versions)
-        and key[0] != registry.CHANNELS_LAST
+        and not key[0].startswith("onnxjit.")
     }
     operators = sorted(standard | built_in)
     lines = [INTRODUCTION]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from plan_verifier import verify_every_plan  # noqa: F401
 
 # Both peers report usage over the network unless told not to.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -16,8 +16,8 @@ from onnxjit.tensor import Array, Block
 from onnxjit.tensor.core import Parameter
 from onnxjit.trials import KernelBench
 from onnxjit.tuning import DEFAULT, Trial, Tuner, Winners, hold_contest
+from onnxjit.tuning.observer import Observer
 from onnxjit.tuning.results import merged
-from onnxjit.tuning.settings import Observer, Settings
 
 _SECONDS_FOR_THE_WHOLE = 2
 
@@ -28,31 +28,29 @@ def autotune(
     compile_with: Callable[[Tuner], Program],
     target: Target,
     threads: int,
-    settings: Settings,
+    known: Winners,
+    seconds_each: float,
     observer: Observer,
 ) -> Winners:
-    """The winners that `settings` lacks. If the model is no faster with them, the defaults win."""
+    """Winners for all kernels. If the model is no faster with the new ones, the defaults win."""
     untuned: set[str] = set()
 
     def take_note(site: Site, _: Any) -> dict[str, Trial]:
         untuned.add(site.signature)
         return {}
 
-    before = compile_with(Tuner(merged(settings.winners), take_note))
+    before = compile_with(Tuner(merged(known), take_note))
     old = _WholeModel(Executor(before, threads), arguments)
     old.seconds()  # which raises if the feed does not fit
     if not untuned:
         return {}
     observer.begin(len(untuned))
     bench = KernelBench(target, threads, _sizes(block, arguments), before.data.nbytes)
-    deadline = time.monotonic() + settings.seconds_in_all
 
     def while_there_is_time(site: Site, candidates: Any) -> dict[str, Trial]:
-        return bench(site, candidates) if time.monotonic() < deadline else {}
+        return bench(site, candidates) if observer.has_time() else {}
 
-    tuner = Tuner(
-        merged(settings.winners), while_there_is_time, settings.seconds_each, observer.contest
-    )
+    tuner = Tuner(merged(known), while_there_is_time, seconds_each, observer.contest)
     new = _WholeModel(Executor(compile_with(tuner), threads), arguments)
     _, entries = hold_contest({"old": old, "new": new}, _SECONDS_FOR_THE_WHOLE)
     observer.end(entries["old"].seconds, entries["new"].seconds)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CHANNEL_BLOCK = "ONNXJIT_ORT_CHANNEL_BLOCK"
+"""The variable that says how an .ort file's weights were reordered, where it does not."""
 
 
 def get_available_providers() -> list[str]:

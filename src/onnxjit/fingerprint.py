@@ -9,7 +9,7 @@ from functools import cache
 
 from onnxjit.source import digest_of
 
-_LIBRARIES = ("llvmlite-", "ml_dtypes-", "networkx-", "numpy-", "onnx-", "onnx_ir-")
+_LIBRARIES = ("llvmlite-", "ml_dtypes-", "numpy-", "onnx-", "onnx_ir-")
 
 
 @cache

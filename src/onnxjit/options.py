@@ -121,3 +121,8 @@ def _entry(entries: dict[str, str], key: str) -> str:
     if key not in entries:
         raise RuntimeError(f"the options have no configuration with the key {key!r}")
     return entries[key]
+
+
+def provider_entry(provider: str, option: str) -> str:
+    """The key of the configuration entry that holds a provider's option, as in ONNX Runtime."""
+    return f"ep.{provider.lower()}.{option}"

@@ -6,26 +6,37 @@ The compiler and the ONNX packages are imported only if they are needed.
 from __future__ import annotations
 
 import gc
+import json
+import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onnxjit import custom
+from onnxjit.environment import CHANNEL_BLOCK
 from onnxjit.fingerprint import compiler_fingerprint
+from onnxjit.graph.collector import collector_paused
+from onnxjit.graph.dump_settings import dump_settings
 from onnxjit.options import ExecutionMode, SessionOptions
-from onnxjit.runtime import cpu, memory, program_set
+from onnxjit.runtime import cpu, feeds, memory, program_set, threads
 from onnxjit.runtime.cache import Cache
-from onnxjit.runtime.executor import GuardFailed
-from onnxjit.runtime.program import Build, Purpose
+from onnxjit.runtime.executor import GuardFailed, decline
+from onnxjit.runtime.program import Build, Program, Purpose
 from onnxjit.runtime.program_set import ProgramSet
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed, NeedsFeed
 from onnxjit.source import Source, digest_of
+from onnxjit.tuning import Tuner, Winners, settings
+from onnxjit.tuning.observer import Observer
+from onnxjit.tuning.results import merged
 
 if TYPE_CHECKING:
     from onnxjit.graph.load import Model
+    from onnxjit.tensor import Block
 
 
 class Builder:
@@ -39,6 +50,10 @@ class Builder:
         """A build without a feed completes its outputs."""
         self._model: Model = replace(model, signature=self.signature)
         self._source, self._options = source, options
+        if dumps := dump_settings(options.config_entries):
+            from onnxjit.graph.dumps import add_dumps
+
+            add_dumps(self._model, dumps)
         optimize_for_session(self._model, source.origin, options)
 
     @property
@@ -49,7 +64,6 @@ class Builder:
     def build(
         self, feed: Feed | None, *, is_fallback: bool = False, target: cpu.Target | None = None
     ) -> Build:
-        from onnxjit.compiler import compile_block
         from onnxjit.graph.specialize import inferred_outputs, specialized
         from onnxjit.jit.target import default
 
@@ -58,18 +72,58 @@ class Builder:
             program_set.compiling,
             specialized(self._model, feed, speculate=not is_fallback) as traced,
         ):
-            program = compile_block(
-                traced.block,
-                target=target,
-                precision=self._options.precision,
-                progress=self._options.on_compile_progress,
-                counts_work=self._options.enable_profiling,
-                parallel=self._options.execution_mode == ExecutionMode.ORT_PARALLEL,
+            program = self._compile(
+                traced.block, target, Tuner(winners_for(target, self._options, self.signature))
             )
         self._source.confirm_external_data()
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
         return Purpose(target, traced.variant, traced.forms, is_fallback), program
+
+    def tune(self, feed: Feed, observer: Observer, *, speculate: bool = True) -> Winners:
+        from onnxjit.autotune import autotune
+        from onnxjit.graph.specialize import specialized
+        from onnxjit.jit.target import default
+
+        target, options = default(), self._options
+        try:
+            with specialized(self._model, feed, speculate=speculate) as traced:
+                return autotune(
+                    traced.block,
+                    feeds.arguments(feed, traced.variant),
+                    partial(self._compile, traced.block, target),
+                    target,
+                    options.intra_op_num_threads or threads.available_cores(),
+                    winners_for(target, options, self.signature),
+                    settings.Settings.of(options.config_entries).seconds_each,
+                    observer,
+                )
+        except GuardFailed:
+            return self.tune(feed, observer, speculate=False)
+
+    def _compile(self, block: Block, target: cpu.Target, tuner: Tuner) -> Program:
+        from onnxjit.compiler import compile_block
+
+        return compile_block(
+            block,
+            target=target,
+            precision=self._options.precision,
+            progress=self._options.on_compile_progress,
+            counts_work=self._options.enable_profiling,
+            parallel=self._options.execution_mode == ExecutionMode.ORT_PARALLEL,
+            tuner=tuner,
+        )
+
+
+def winners_for(target: cpu.Target, options: SessionOptions, signature: Signature) -> Winners:
+    """Those that the session was given, and then those that the model holds."""
+    entries, metadata = options.config_entries, signature.metadata.custom_metadata_map
+    if not settings.Settings.of(entries).uses_winners:
+        return {}
+    texts = filter(None, (entries.get(settings.RESULTS_ENTRY), metadata.get(settings.METADATA_KEY)))
+    return settings.winners_among(
+        (r for text in texts for r in settings.parse_results(text)), target.cpu
+    )
 
 
 def _cache_key(source: Source, options: SessionOptions) -> str:
@@ -81,6 +135,7 @@ def _cache_key(source: Source, options: SessionOptions) -> str:
         compiler_fingerprint(),
         (target.architecture, target.cpu, sorted(target.features)),
         sorted(custom.DOMAINS),
+        os.environ.get(CHANNEL_BLOCK),
         sorted(map(repr, options.config_entries.items())),
         sorted(options.dimension_overrides.items()),
         int(options.graph_optimization_level),
@@ -91,13 +146,18 @@ def _cache_key(source: Source, options: SessionOptions) -> str:
 
 
 class Programs(ProgramSet):
+    @collector_paused()
     def __init__(self, source: Path | bytes, options: SessionOptions) -> None:
         super().__init__(options.intra_op_num_threads, is_profiled=options.enable_profiling)
         start = time.monotonic_ns()
         self._source, self._options = Source(source), options
         self._builder: Builder | None = None
+        self._awaits_tuning = settings.Settings.of(options.config_entries).tunes
         # A model in memory may be a decrypted secret, so nothing of it is written to the disk.
-        cache = Cache() if options.uses_cache and self._source.path else None
+        may_cache = (
+            options.uses_cache and self._source.path and not dump_settings(options.config_entries)
+        )
+        cache = Cache() if may_cache else None
         self._cache = cache if cache and cache.open() else None
         if self._cache:
             self._source.note_external_data(self._cache.external_data(self._source.digest))
@@ -113,6 +173,41 @@ class Programs(ProgramSet):
             self.fast_path = self._add(build).fast_path
             self.recorder.add_span("session_initialization", start)
             self._free_model()
+        if self._awaits_tuning:
+            self.fast_path = decline
+
+    def run(self, feed: Feed) -> list[Any]:
+        if self._awaits_tuning:
+            with program_set.compiling:
+                if self._awaits_tuning:
+                    self.tune(feed, Observer())
+        return super().run(feed)
+
+    def tune(self, feed: Feed, observer: Observer) -> None:
+        self._add_winners(self._load().tune(feed, observer))
+        self._awaits_tuning = False
+
+    def tuning_results(self) -> list[dict[str, Any]]:
+        from onnxjit.jit.target import default
+
+        winners = winners_for(default(), self._options, self.signature)
+        return [settings.format_for(default().cpu).write(winners)]
+
+    def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
+        from onnxjit.jit.target import default
+
+        self._add_winners(settings.winners_among(results, default().cpu, is_strict=is_strict))
+
+    def _add_winners(self, winners: Winners) -> None:
+        """They go into the session's options, and so into the cache's key and into copies."""
+        with program_set.compiling:
+            [results] = self.tuning_results()
+            known = results["results"]
+            if (extended := merged(known, winners)) != known:
+                self._options.config_entries[settings.RESULTS_ENTRY] = json.dumps(
+                    [results | {"results": extended}]
+                )
+                self.compiled, self.fast_path = (), decline
 
     @property
     def _key(self) -> str:

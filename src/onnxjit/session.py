@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from onnxjit import errors
 from onnxjit.environment import CPU_PROVIDER, get_available_providers
-from onnxjit.options import DISABLED_OPTIMIZERS, RunOptions, SessionOptions
+from onnxjit.options import DISABLED_OPTIMIZERS, RunOptions, SessionOptions, provider_entry
 from onnxjit.programs import Programs
 from onnxjit.runtime import memory
 from onnxjit.runtime.deployed import DeployedPrograms
@@ -43,7 +43,11 @@ class InferenceSession:
         self._options = _snapshot(sess_options or SessionOptions())
         if disabled_optimizers:
             self._options.config_entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
-        _check_providers(providers, provider_options)
+        self._provider_options = _check_providers(providers, provider_options)
+        for provider, options in self._provider_options.items():
+            self._options.config_entries |= {
+                provider_entry(provider, k): v for k, v in options.items()
+            }
         self._programs = self._open()
         self._try_run = self._programs.fast_path
         self._positions = {arg.name: n for n, arg in enumerate(self.get_outputs())}
@@ -103,11 +107,19 @@ class InferenceSession:
     def get_session_options(self) -> SessionOptions:
         return _snapshot(self._options)
 
+    def get_tuning_results(self) -> list[dict[str, Any]]:
+        return self._programs.tuning_results()
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        """Add winners to those that the session has. The next run compiles with them."""
+        self._programs.add_tuning_results(results, is_strict=error_on_invalid)
+        self._try_run = self._programs.fast_path
+
     def get_providers(self) -> list[str]:
         return [CPU_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {provider: {} for provider in self.get_providers()}
+        return {name: dict(self._provider_options.get(name, {})) for name in self.get_providers()}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
@@ -177,14 +189,22 @@ def _snapshot(options: SessionOptions) -> SessionOptions:
     )
 
 
-def _check_providers(providers: Providers | None, options: ProviderOptions | None) -> None:
+def _check_providers(
+    providers: Providers | None, options: ProviderOptions | None
+) -> dict[str, dict[str, str]]:
+    """The options of those that are available."""
     if isinstance(providers, str):
         raise ValueError(f"providers must be a list, such as [{providers!r}]")
     if options and len(options) != len(providers or ()):
         raise ValueError("'providers' and 'provider_options' should be the same length")
     available = get_available_providers()
-    for provider in providers or ():
-        name = provider if isinstance(provider, str) else provider[0]
-        if name not in available:
+    chosen = {}
+    for number, provider in enumerate(providers or ()):
+        listed = options[number] if options else {}
+        name, own = (provider, listed) if isinstance(provider, str) else provider
+        if name in available:
+            chosen[name] = {str(key): str(value) for key, value in (own or {}).items()}
+        else:
             message = f"The provider {name!r} is not available. Using {', '.join(available)}."
             warnings.warn(message, UserWarning, stacklevel=3)
+    return chosen

@@ -146,7 +146,7 @@ def test_a_warm_start_imports_no_compiler(path):
         import sys, onnxjit
         session = onnxjit.InferenceSession(sys.argv[1])
         assert session.run(["y"], {"a": [3], "b": [1], "row": [0]})[0] == 2
-        sys.exit(len({"llvmlite", "networkx", "onnx", "onnx_ir"} & sys.modules.keys()))
+        sys.exit(len({"llvmlite", "onnx", "onnx_ir"} & sys.modules.keys()))
     """
     racing = [start_python(code, path) for _ in range(2)]
     assert {process.wait() for process in racing} <= {0, 3, 4}

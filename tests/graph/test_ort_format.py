@@ -142,10 +142,13 @@ def test_the_file_decides_the_size_of_blocks(block):
     assert_runs_like(model.SerializeToString(), plain)
 
 
-def test_a_size_of_blocks_that_is_only_assumed_gives_a_warning():
+def test_a_size_of_blocks_that_cannot_be_told_must_be_stated(monkeypatch):
     model = blocked_convolution(floats(32, 3, 2, 2), 8)
-    with pytest.warns(UserWarning, match="does not say for which CPU"):
+    with pytest.raises(errors.InvalidGraph, match="does not say for which CPU"):
         unblock([model.graph], 21, "the model")
+    monkeypatch.setenv("ONNXJIT_ORT_CHANNEL_BLOCK", "8")
+    unblock([model.graph], 21, "the model")
+    assert not any(node.domain.endswith("nchwc") for node in model.graph.node)
 
 
 def test_a_producer_name_is_not_mistaken_for_the_mark():

@@ -70,7 +70,7 @@ def test_a_kernel_that_leaves_out_work_is_rejected(monkeypatch):
     tuner = Tuner(bench=bench, report=lambda *report: reports.append(report))
     compiled = Compiled(*MODELS["Gemm"][:2], tuner=tuner)
     [(_, signature, winner, entries)] = reports
-    assert signature == "float32[~128,700] float32[700,50] exp mul"
+    assert signature == "float32[~128,700] float32[700,50] exp"
     assert {name: entry.is_right for name, entry in entries.items()} == {
         "default": True,
         "wrong": False,

@@ -13,6 +13,7 @@ from onnxjit.cli.compile import compile_model
 from onnxjit.cli.explain import explain
 from onnxjit.cli.optimize import optimize
 from onnxjit.cli.run import run
+from onnxjit.cli.tune import tune
 
 app = typer.Typer(
     help="Compile ONNX models to native code, and run them.",
@@ -24,6 +25,7 @@ app.command()(run)
 app.command()(bench)
 app.command()(explain)
 app.command()(optimize)
+app.command()(tune)
 app.command("compile")(compile_model)
 app.command()(cache)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from onnxjit import errors
 from onnxjit.options import SessionOptions
+from onnxjit.runtime import program_file
 from onnxjit.session import InferenceSession
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.")]
@@ -65,6 +67,16 @@ def showing_progress(options: SessionOptions) -> Iterator[SessionOptions]:
     except BaseException:
         console.show_cursor()
         raise
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears whole or not at all."""
+    try:
+        with program_file.replacing(path) as file:
+            yield file
+    except OSError as failure:
+        raise errors.NoSuchFile(f"cannot write {path}: {failure.strerror}") from failure
 
 
 class _ProgressBar:

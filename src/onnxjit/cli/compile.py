@@ -20,6 +20,7 @@ from onnxjit.runtime.program import Build
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed, NeedsFeed
 from onnxjit.source import Source
+from onnxjit.tuning.settings import RESULTS_ENTRY
 
 
 def compile_model(
@@ -37,6 +38,10 @@ def compile_model(
         bool, typer.Option("--general", help="Also serve feeds that break an assumption.")
     ] = False,
     precision: Annotated[str, typer.Option(metavar="f32|bf16")] = "f32",
+    tuning: Annotated[
+        typer.FileText | None,
+        typer.Option(metavar="RESULTS.json", errors="replace", help="What `onnxjit tune` wrote."),
+    ] = None,
     c_library: Annotated[
         bool, typer.Option("--c-library", help="Write a shared library and its header.")
     ] = False,
@@ -50,6 +55,8 @@ def compile_model(
     if output.exists() and model.exists() and output.samefile(model):
         raise errors.InvalidArgument(f"the output would replace the model {model}")
     settings = SessionOptions(config_entries={"onnxjit.precision": precision})
+    if tuning:
+        settings.config_entries[RESULTS_ENTRY] = tuning.read()
     with common.showing_progress(settings) as options:
         builder = Builder(Source(model.absolute()), options)
         feeds = [_read_feed(builder.signature, example) for example in examples or ()]
@@ -89,11 +96,8 @@ def _builds(
 
 
 def _write_programs(path: Path, signature: Signature, builds: Sequence[Build]) -> None:
-    try:
-        with program_file.replacing(path) as file:
-            program_file.write(file, signature, builds)
-    except OSError as failure:
-        raise errors.NoSuchFile(f"cannot write {path}: {failure.strerror}") from failure
+    with common.writing(path) as file:
+        program_file.write(file, signature, builds)
 
 
 def _write_c_library(path: Path, signature: Signature, builds: Sequence[Build]) -> None:

@@ -15,7 +15,7 @@ from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import HUGE_PAGE
 
 RESERVE, PLACE, RUN_STEPS = "onnxjit_reserve", "onnxjit_place", "onnxjit_run_steps"
-LAUNCH = "onnxjit_launch"
+LAUNCH, WORK = "onnxjit_launch", "onnxjit_work"
 MOST_BYTES = 1 << 46
 
 _MADV_HUGEPAGE = 14
@@ -33,16 +33,19 @@ class _Step(IntEnum):
     OPERANDS = 5
 
 
-@cache
-def support_image(target: k.Target) -> Image:
-    return link({
+def routines(target: k.Target) -> dict[str, k.Routine]:
+    return {
         RESERVE: _reserve(target),
         PLACE: _place(target),
         RUN_STEPS: _run_steps(target),
         LAUNCH: pool.launch(target),
-        "onnxjit_work": pool.work(target),
-        "onnxjit_call": binding.call(target),
-    })  # fmt: skip
+        WORK: pool.work(target),
+    }
+
+
+@cache
+def support_image(target: k.Target) -> Image:
+    return link(routines(target) | {"onnxjit_call": binding.call(target)})
 
 
 def fail(frame: k.Pointer, status: k.Integer) -> None:

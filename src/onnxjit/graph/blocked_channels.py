@@ -6,7 +6,7 @@ padded but in their plain order, so that ordinary operators can take the nodes o
 
 from __future__ import annotations
 
-import warnings
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,7 +15,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxjit.jit import target as targets
+from onnxjit import errors
+from onnxjit.environment import CHANNEL_BLOCK
 from onnxjit.ops.registry import MICROSOFT, ONNX
 from onnxjit.tensor import Array
 
@@ -31,21 +32,20 @@ def unblock(graphs: Sequence[onnx.GraphProto], opset: int, what: str) -> None:
     possible = [block for block in _BLOCKS if all(all(r.agreements(block)) for r in rewrites)]
     if not possible:
         raise ValueError("its channels fit no size of block")
-    block = possible[0] if len(possible) == 1 else _assumed_block(what)
+    block = possible[0] if len(possible) == 1 else _stated_block(what)
     for rewrite in rewrites:
         rewrite.run(block)
 
 
-def _assumed_block(what: str) -> int:
-    block = 16 if "avx512f" in targets.host().features else 8
-    warnings.warn(
-        f"{what} does not say for which CPU its weights were reordered. Like ONNX Runtime, onnxjit"
-        f" assumes one {'with' if block == 16 else 'without'} AVX-512, as this one is; if it was"
-        " converted on the other kind, the answers are wrong. Convert it without"
-        " `--target_platform amd64` for a file that fits every CPU.",
-        stacklevel=1,
-    )
-    return block
+def _stated_block(what: str) -> int:
+    block = os.environ.get(CHANNEL_BLOCK, "")
+    if block not in map(str, _BLOCKS):
+        raise errors.InvalidGraph(
+            f"{what} does not say for which CPU its weights were reordered. Set {CHANNEL_BLOCK} to"
+            " 16 if it was converted on one with AVX-512, and else to 8; or convert it without"
+            " `--target_platform amd64`."
+        )
+    return int(block)
 
 
 class _Rewrite:

@@ -9,21 +9,21 @@ from onnxjit.jit.memory import Variable, stack
 from onnxjit.jit.target import X86, Target
 from onnxjit.jit.values import I64, U32, Value
 from onnxjit.runtime.cpu_features import (
-    _ARM_BITS,
-    _AT_HWCAP,
-    _CPUID,
-    _EAX,
-    _EXTENDED,
-    _SAVED_STATE_FOR,
-    _X86_BITS,
-    _XGETBV,
+    ARM_BITS,
+    AT_HWCAP,
+    CPUID,
+    EAX,
+    EXTENDED,
+    SAVED_STATE_FOR,
+    X86_BITS,
+    XGETBV,
 )
 from onnxjit.runtime.image import Image
 
 
 def probes(target: Target) -> list[Image]:
     """What the code of `presence` must be linked with."""
-    image = Image(_CPUID + _XGETBV, {"cpuid": 0, "xgetbv": len(_CPUID)}, {})
+    image = Image(CPUID + XGETBV, {"cpuid": 0, "xgetbv": len(CPUID)}, {})
     return [image] if target.architecture == X86 else []
 
 
@@ -35,16 +35,16 @@ def presence(target: Target) -> Iterator[tuple[str, Value]]:
 
 
 def _arm_can_use(feature: str) -> Value:
-    return (call_for(I64, "getauxval", _AT_HWCAP) & 1 << _ARM_BITS[feature]).ne(0)
+    return (call_for(I64, "getauxval", AT_HWCAP) & 1 << ARM_BITS[feature]).ne(0)
 
 
 def _x86_can_use(feature: str) -> Value:
     [((leaf, subleaf, register), bit)] = (
-        (place, bits[feature]) for place, bits in _X86_BITS.items() if feature in bits
+        (place, bits[feature]) for place, bits in X86_BITS.items() if feature in bits
     )
-    has_leaf = _cpuid(leaf & _EXTENDED, 0, _EAX) >= leaf
+    has_leaf = _cpuid(leaf & EXTENDED, 0, EAX) >= leaf
     is_usable = has_leaf & (_cpuid(leaf, subleaf, register) & 1 << bit).ne(0)
-    for prefixes, needed in _SAVED_STATE_FOR.items():
+    for prefixes, needed in SAVED_STATE_FOR.items():
         if feature.startswith(prefixes):
             is_usable &= (_saved_state() & needed).eq(needed)
     return is_usable

@@ -48,11 +48,12 @@ def link(
     code = bytearray()
     addresses: dict[str, int] = {}
     relocations: list[_Relocation] = []
-    for done, routine in enumerate(routines.values(), 1):
-        relocations += _append_object(code, llvm.object_code(routine), addresses)
+    for done, elf in enumerate(llvm.object_codes(list(routines.values())), 1):
+        relocations += _append_object(code, elf, addresses)
         if progress:
             progress(done, len(routines))
-    stub = _X86_STUB if routine.target.architecture == X86 else _ARM_STUB
+    target_cpu = next(iter(routines.values())).target
+    stub = _X86_STUB if target_cpu.architecture == X86 else _ARM_STUB
     imports = {}
     for place, kind, target, addend in relocations:
         if isinstance(target, str) and target not in addresses:

@@ -107,9 +107,9 @@ class Job:
 
     def report(self, slot: int, *values: k.Integer) -> None:
         """Fail the run, once this step is over, with the message in `slot`."""
-        self.frame[Frame.STATUS] = self.argument(slot)
-        for number, value in enumerate(values):
-            self.frame[Frame.REPORTED + number] = value
+        with k.when(k.compare_and_swap(self.frame + Frame.STATUS, 0, self.argument(slot))):
+            for number, value in enumerate(values):
+                self.frame[Frame.REPORTED + number] = value
 
     def _symbol(self, symbol: Symbol) -> k.Value:
         if symbol not in self.symbols:

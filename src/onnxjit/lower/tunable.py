@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from onnxjit.lower.storage import Storage
 
 
+_COSTLY = frozenset({"erf", "exp", "log", "sigmoid", "tanh"})
+
+
 @dataclass(frozen=True)
 class Site:
     """A place in a model that needs a kernel."""
@@ -32,14 +35,14 @@ class Site:
 
     @property
     def signature(self) -> str:
-        """As "float32[~128,384] float32[384,1536] add erf mul", with typical sizes after a ~."""
+        """As "float32[~128,384] float32[384,1536] erf", with typical sizes after a ~."""
         words = [f"{x.dtype}[{','.join(map(_spell, x.shape))}]" for x in self.operands]
         if self.window:
             words += (
                 f"strides{list(self.window.strides)}",
                 f"dilations{list(self.window.dilations)}",
             )
-        return " ".join([*words, *sorted(set(self.ending))])
+        return " ".join([*words, *sorted(_COSTLY.intersection(self.ending))])
 
 
 def _spell(size: dims.Size) -> str:

@@ -79,7 +79,13 @@ def _blocks(reader: Reader, tile: Tile, quantized: Quantized, block: int) -> Pan
     middle = least + 8 if bits == 4 else 128 * (codes.dtype == T.U8)
     signed = codes.view(np.uint8) - np.uint8(middle % 256)
     scale = T.constant(1, T.F32) if quantized.scale is None else quantized.scale
-    scales, zero_points = (quantized.array(part)[::block] for part in (scale, quantized.zero_point))
+    shape = (len(codes) // block, codes.shape[1])
+
+    def of_each_block(part: Tensor) -> Array:
+        reads = T.remap(part, shape, lambda i: quantized.read(part, (i[0] * block, i[1])))
+        return evaluate_fixed(reads)
+
+    scales, zero_points = of_each_block(scale), of_each_block(quantized.zero_point)
     zero_points = zero_points.astype(T.I32) - middle
     compression = Blocks(T.F32, bits, block, _shortest_float(scales, tile), bool(zero_points.any()))
     array = compression.pack_blocks(signed.view(np.int8), scales, zero_points, tile.width)

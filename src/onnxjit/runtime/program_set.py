@@ -6,10 +6,11 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from onnxjit import errors
 from onnxjit.runtime import feeds
 from onnxjit.runtime.executor import Executor, GuardFailed, decline
 from onnxjit.runtime.profile import Profile, Recorder
@@ -81,6 +82,12 @@ class ProgramSet(ABC):
             outputs = general.run(feed)
             self.fast_path = _chained(first.fast_path, general.fast_path)
         return outputs
+
+    def tuning_results(self) -> list[dict[str, Any]]:
+        return []
+
+    def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
+        raise errors.NotImplemented("a compiled file is tuned by `onnxjit compile --tuning`")
 
     def drop_arenas(self) -> None:
         self.fast_path = decline

@@ -9,7 +9,6 @@ from typing import Any
 from onnxjit import errors
 from onnxjit.tuning.tuner import DEFAULT, Winners
 
-METADATA_KEY = "tuning_results"
 _VERSION = {"ONNXJIT_TUNING_FORMAT": "1"}
 
 

@@ -1,60 +1,76 @@
-"""What a session is asked to do about tuning."""
+"""What a session's configuration entries ask of tuning on the CPU."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from onnxjit import errors
-from onnxjit.tuning.contest import Entry
+from onnxjit.environment import CPU_PROVIDER
+from onnxjit.options import provider_entry
+from onnxjit.tuning.cpu import CHOICES
+from onnxjit.tuning.results import Format, merged
 from onnxjit.tuning.tuner import Winners
 
+RESULTS_ENTRY = "onnxjit.tuning_results"
+"""Its value is JSON, as is that of a model's metadata under `METADATA_KEY`."""
+METADATA_KEY = "tuning_results"
+
 _SWITCHES = {"1": True, "true": True, "0": False, "false": False}
-OPTIONS = "tunable_op_enable", "tunable_op_tuning_enable", "tunable_op_max_tuning_duration_ms"
+_DEFAULTS = {
+    "tunable_op_enable": "1",
+    "tunable_op_tuning_enable": "0",
+    "tunable_op_max_tuning_duration_ms": "50",
+}
 
 
 @dataclass(frozen=True)
 class Settings:
-    winners: Winners = field(default_factory=dict)
-    uses_winners: bool = True
-    tunes: bool = False
-    seconds_each: float = 0.05
+    uses_winners: bool
+    tunes: bool
+    seconds_each: float
     """For each candidate of each kernel; 0 sets no limit."""
-    seconds_in_all: float = math.inf
 
     @staticmethod
-    def of(options: Mapping[str, object]) -> Settings:
-        """From a provider's options."""
-        uses_winners, tunes = (
-            _switch(options, OPTIONS[0], True),
-            _switch(options, OPTIONS[1], False),
-        )
-        milliseconds = str(options.get(OPTIONS[2], round(1000 * Settings.seconds_each)))
+    def of(entries: Mapping[str, str]) -> Settings:
+        options = {
+            key: entries.get(provider_entry(CPU_PROVIDER, key), value)
+            for key, value in _DEFAULTS.items()
+        }
+        *switches, (duration, milliseconds) = options.items()
+        for key, value in switches:
+            if value.lower() not in _SWITCHES:
+                raise errors.InvalidArgument(f"{key} must be 0 or 1, not {value!r}")
         if not milliseconds.isdecimal():
-            raise errors.InvalidArgument(
-                f"{OPTIONS[2]} must be a whole number, not {milliseconds!r}"
-            )
-        return Settings({}, uses_winners, uses_winners and tunes, int(milliseconds) / 1000)
+            raise errors.InvalidArgument(f"{duration} must be a whole number, not {milliseconds!r}")
+        uses_winners, tunes = (_SWITCHES[value.lower()] for _, value in switches)
+        return Settings(uses_winners, uses_winners and tunes, int(milliseconds) / 1000)
 
 
-class Observer:
-    """Is told how tuning goes. This one ignores it."""
-
-    def begin(self, kernels: int) -> None:
-        pass
-
-    def contest(
-        self, operation: str, signature: str, winner: str, entries: Mapping[str, Entry]
-    ) -> None:
-        pass
-
-    def end(self, seconds_before: float, seconds_after: float) -> None:
-        pass
+def format_for(cpu: str) -> Format:
+    return Format(CPU_PROVIDER, {"CPU": cpu}, CHOICES)
 
 
-def _switch(options: Mapping[str, object], key: str, default: bool) -> bool:
-    value = str(options.get(key, default)).lower()
-    if value not in _SWITCHES:
-        raise errors.InvalidArgument(f"{key} must be 0 or 1, not {options[key]!r}")
-    return _SWITCHES[value]
+def winners_among(results: Iterable[Any], cpu: str, *, is_strict: bool = False) -> Winners:
+    """Results that do not fit are reported: with a warning, or strictly with an error."""
+    found = []
+    for stored in results:
+        try:
+            found.append(format_for(cpu).read(stored))
+        except errors.InvalidArgument as problem:
+            if is_strict:
+                raise
+            warnings.warn(str(problem), UserWarning, stacklevel=2)
+    return merged(*found)
+
+
+def parse_results(text: str) -> list[Any]:
+    """What is no JSON list comes back as one item, which no format will take."""
+    try:
+        results = json.loads(text)
+    except (ValueError, RecursionError):
+        return [text]
+    return results if isinstance(results, list) else [results]

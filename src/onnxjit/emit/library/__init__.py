@@ -7,12 +7,11 @@ from pathlib import Path
 
 from onnxjit import errors
 from onnxjit import jit as k
-from onnxjit.emit import pool
-from onnxjit.emit.library.api import WEIGHTS, WORK, Api
+from onnxjit.emit import support
+from onnxjit.emit.library.api import WEIGHTS, Api
 from onnxjit.emit.library.constants import CONSTANTS
 from onnxjit.emit.library.header import header
 from onnxjit.emit.library.interface import interface
-from onnxjit.emit.support import LAUNCH, PLACE, RESERVE, RUN_STEPS, _place, _reserve, _run_steps
 from onnxjit.jit import features
 from onnxjit.jit.linker import link
 from onnxjit.jit.shared import link_shared
@@ -32,7 +31,11 @@ def write_c_library(program: Program, signature: Signature, target: k.Target, pa
     library = link_shared(
         path.name,
         target.architecture,
-        [program.code, link(functions | _support(target.baseline)), *features.probes(target)],
+        [
+            program.code,
+            link(functions | support.routines(target.baseline)),
+            *features.probes(target),
+        ],
         {WEIGHTS: program.data.data, CONSTANTS: memoryview(api.constants.contents)},
         {f"{prefix}_{name}": name for name in functions},
     )
@@ -43,16 +46,6 @@ def write_c_library(program: Program, signature: Signature, target: k.Target, pa
             library.write(file)
     except OSError as failure:
         raise errors.NoSuchFile(f"cannot write {path}: {failure.strerror}") from failure
-
-
-def _support(target: k.Target) -> dict[str, k.Routine]:
-    return {
-        RESERVE: _reserve(target),
-        PLACE: _place(target),
-        RUN_STEPS: _run_steps(target),
-        LAUNCH: pool.launch(target),
-        WORK: pool.work(target),
-    }
 
 
 def _prefix(path: Path) -> str:

@@ -14,13 +14,13 @@ from onnxjit.emit.library.constants import Constants
 from onnxjit.emit.library.interface import Argument, Interface
 from onnxjit.emit.library.messages import Messages
 from onnxjit.emit.pool import WORDS
-from onnxjit.emit.support import stop_if_failed
+from onnxjit.emit.support import WORK, stop_if_failed
 from onnxjit.jit import features
 from onnxjit.jit.shared import address_of
 from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.program import Program
 
-WEIGHTS, WORK = "onnxjit_weights", "onnxjit_work"
+WEIGHTS = "onnxjit_weights"
 
 _TEXT = k.PointerTo(k.U8)
 _NO_MEMORY = "there is not enough memory for a context"
