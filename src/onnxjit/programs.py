@@ -176,12 +176,12 @@ class Programs(ProgramSet):
         if self._awaits_tuning:
             self.fast_path = decline
 
-    def run(self, feed: Feed) -> list[Any]:
+    def run(self, feed: Feed, control: program_set.Control | None = None) -> list[Any]:
         if self._awaits_tuning:
             with program_set.compiling:
                 if self._awaits_tuning:
                     self.tune(feed, Observer())
-        return super().run(feed)
+        return super().run(feed, control)
 
     def tune(self, feed: Feed, observer: Observer) -> None:
         self._add_winners(self._load().tune(feed, observer))

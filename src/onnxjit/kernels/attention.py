@@ -56,7 +56,10 @@ class Attention(Kernel):
         per_score = self.depth.extent + self.epilogue.column.extent + 16
         scores = self.head.extent * (self.epilogue.row.extent + 8) * self.key.extent
         return tasks_for(
-            self._units, scores * per_score // (2 * self.score_tile.lanes), self.choice.split
+            self._units,
+            scores * per_score // (2 * self.score_tile.lanes),
+            self.choice.split,
+            self.head.extent,
         )
 
     def operations(self) -> Size:

@@ -38,8 +38,13 @@ class Kernel:
         raise NotImplementedError
 
 
-def tasks_for(items: Size, cycles: Size, split: Split | None = None) -> Size:
-    """How many tasks to make of independent items that take about `cycles` in all."""
+def tasks_for(
+    items: Size, cycles: Size, split: Split | None = None, groups: Size | None = None
+) -> Size:
+    """How many tasks to make of independent items that take about `cycles` in all.
+
+    If the items form `groups` that share some preparation, each task repeats that of its own.
+    """
     if split:
         counts: dict[Split, Size] = {
             "one thread": 1,
@@ -50,6 +55,8 @@ def tasks_for(items: Size, cycles: Size, split: Split | None = None) -> Size:
     crew = dims.clamp(cycles // _CYCLES_WORTH_A_THREAD, 1, THREADS)
     most_each = 1 + (_MOST_TASKS_PER_THREAD - 1) * dims.at_most(2, THREADS)
     each = dims.clamp(cycles // (THREADS * _CYCLES_WORTH_STEALING), 1, most_each)
+    if groups is not None:
+        each = dims.minimum(each, dims.ceildiv(groups, THREADS))
     return dims.minimum(items, crew * each)
 
 

@@ -8,6 +8,7 @@ transforms would spread a NaN or an infinity to outputs that it does not belong 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,8 +29,8 @@ from onnxjit.kernels.tile import Operands, Tile, Turn
 from onnxjit.tensor import Array
 from onnxjit.tuning.cpu import Choice
 
-_BLOCK_BYTES = 400 << 10
-_MOST_BLOCK_PATCHES = 48
+_BLOCK_PATCHES = (1 << 20, 12), (4 << 20, 24), (math.inf, 36)
+"""For weights of up to so many bytes."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,10 @@ class Winograd(Kernel):
     def tasks(self) -> Size:
         products = self._patches * self._points * self._panels * self.tile.width * self._channels
         return tasks_for(
-            self._blocks * self._panels, products // (2 * self.tile.lanes), self.choice.split
+            self._blocks * self._panels,
+            products // (2 * self.tile.lanes),
+            self.choice.split,
+            self._blocks,
         )
 
     def operations(self) -> Size:
@@ -326,11 +330,10 @@ class Winograd(Kernel):
 
     @cached_property
     def _block_patches(self) -> int:
-        """As many as fit in the cache; but enough that large weights are worth fetching."""
-        fitting = _BLOCK_BYTES // (4 * (self._input_stride + self._product_stride))
+        """Few, to stay in the nearest caches; but enough to be worth fetching the weights."""
         weight_bytes = 4 * self._points * self._channels * self._panels * self.tile.width
-        least = 36 if weight_bytes > _BLOCK_BYTES * 2 else 12
-        patches = self.choice.block or min(max(fitting, least), _MOST_BLOCK_PATCHES)
+        needed = next(patches for limit, patches in _BLOCK_PATCHES if weight_bytes <= limit)
+        patches = self.choice.block or max(needed, 3 * self.tile.lanes // 2)
         return -(-patches // self.tile.rows) * self.tile.rows
 
     @cached_property

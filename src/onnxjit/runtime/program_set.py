@@ -6,9 +6,12 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from onnxjit import errors
 from onnxjit.runtime import feeds
@@ -33,6 +36,16 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)  # its holder does not exist in the child
+
+
+@dataclass(frozen=True)
+class Control:
+    """What a caller asks of one run."""
+
+    cancel: NDArray[np.int64] | None = None
+    """One word, which stops the run as soon as it is not 0."""
+    into: Mapping[int, NDArray[Any]] = field(default_factory=dict)
+    """By position, the caller's own arrays for outputs. They are what the run returns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +85,7 @@ class ProgramSet(ABC):
     def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
         """A program for a feed that none in `compiled` serves: after a guard, a fallback."""
 
-    def run(self, feed: Feed) -> list[Any]:
+    def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
         first = self._program_for(feed, None)
         try:
             outputs = first.run(feed)
