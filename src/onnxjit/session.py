@@ -44,6 +44,8 @@ class InferenceSession:
         if disabled_optimizers:
             self._options.config_entries[DISABLED_OPTIMIZERS] = ",".join(disabled_optimizers)
         self._provider_options = _check_providers(providers, provider_options)
+        if set(self._provider_options) - {CPU_PROVIDER}:
+            self._options.config_entries["onnxjit.providers"] = ",".join(self._provider_options)
         for provider, options in self._provider_options.items():
             self._options.config_entries |= {
                 provider_entry(provider, k): v for k, v in options.items()
