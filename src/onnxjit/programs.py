@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxjit import custom
-from onnxjit.environment import CHANNEL_BLOCK
+from onnxjit.environment import CHANNEL_BLOCK, CPU_PROVIDER
 from onnxjit.fingerprint import compiler_fingerprint
 from onnxjit.graph.collector import collector_paused
 from onnxjit.graph.dump_settings import dump_settings
@@ -36,6 +36,7 @@ from onnxjit.tuning.results import merged
 
 if TYPE_CHECKING:
     from onnxjit.graph.load import Model
+    from onnxjit.providers.assignment import AssignedSubgraph
     from onnxjit.tensor import Block
 
 
@@ -186,6 +187,12 @@ class Programs(ProgramSet):
     def tune(self, feed: Feed, observer: Observer) -> None:
         self._add_winners(self._load().tune(feed, observer))
         self._awaits_tuning = False
+
+    def providers(self) -> list[str]:
+        return [CPU_PROVIDER]
+
+    def assignment_info(self) -> list[AssignedSubgraph]:
+        return []
 
     def tuning_results(self) -> list[dict[str, Any]]:
         from onnxjit.jit.target import default
