@@ -1,8 +1,8 @@
 """The builtin function through which Python runs a program.
 
-It takes a dict of arrays, and returns a list of new arrays; or None if the feed is not exactly
-what the program takes; or False if its frame is in use; or, after a failure, the bytes of the
-frame's status and reported values.
+It takes a dict of arrays, and perhaps a `Request`. It returns a list of arrays; or None if the feed
+is not exactly what the program takes; or False if its frame is in use; or, after a failure, the
+bytes of the frame's status and reported values. It raises what a host step or signal handler did.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxjit import jit as k
+from onnxjit.emit import interpreter
 from onnxjit.emit.pool import WORDS
-from onnxjit.runtime.frame import MOST_REPORTED, Binding, Frame, Slot, Status
+from onnxjit.jit import float_mode
+from onnxjit.runtime.frame import MOST_REPORTED, Binding, Frame, Request, Slot, Status
 
 _CONTIGUOUS_AND_ALIGNED = 0x0101
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
@@ -20,17 +22,26 @@ _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
 
 
 def call(target: k.Target) -> k.Routine:
-    def body(table: k.Pointer, feed: k.Pointer) -> k.Pointer:
+    def body(table: k.Pointer, arguments: k.Pointer, count: k.Value) -> k.Pointer:
         header_words = object.__basicsize__ // 8
-        return _Call((table + header_words).pointer_at(_DATA, k.I64), header_words).run(feed)
 
-    return k.define("call", target, [WORDS, WORDS], body, returns=k.PointerTo(k.U8))
+        def words_of(array: k.Pointer) -> k.Pointer:
+            return array.pointer_at(header_words + _DATA, k.I64)
+
+        feed = arguments.pointer_at(0, k.I64)
+        with k.when(count > 1):
+            request = words_of(arguments.pointer_at(1, k.I64))
+            k.leave(_Call(words_of(table), header_words, request).run(feed))
+        return _Call(words_of(table), header_words, None).run(feed)
+
+    return k.define("call", target, [WORDS, WORDS, k.I64], body, returns=k.PointerTo(k.U8))
 
 
 @dataclass
 class _Call:
     binding: k.Pointer
     header_words: int
+    request: k.Pointer | None
 
     def __post_init__(self) -> None:
         self.frame = self.binding.pointer_at(Binding.FRAME, k.I64)
@@ -46,22 +57,42 @@ class _Call:
             k.call("Py_IncRef", slot.pointer_at(Slot.HELD, k.U8))
         results = k.call_for_pointer("PyList_New", self.outputs)
         self._check_allocated(results)
+        self._exchange_settings()
         self._enter(Binding.PREPARE)
         self._make_outputs(results, late=False)
-        thread = k.call_for_pointer("PyEval_SaveThread")
-        self._enter(Binding.EXECUTE)
-        k.call("PyEval_RestoreThread", thread)
+        self._execute()
+        self._exchange_settings()
         self._make_outputs(results, late=True)
         for _, slot in self._slots(0, self.inputs):
             k.call("Py_DecRef", slot.pointer_at(Slot.HELD, k.U8))
         self.frame[Frame.BUSY] = 0
         with k.when(~self._all_is_well()):
-            report = k.call_for_pointer(
-                "PyBytes_FromStringAndSize", self.frame, 8 + 8 * MOST_REPORTED
-            )
             k.call("Py_DecRef", results)
-            k.leave(report)
+            interpreter.raise_if_python_did(self.frame)
+            k.leave(
+                k.call_for_pointer("PyBytes_FromStringAndSize", self.frame, 8 + 8 * MOST_REPORTED)
+            )
         return results
+
+    def _exchange_settings(self) -> None:
+        """The frame has the request's only while it is busy, since other threads share it."""
+        if self.request is None:
+            return
+        for own, wanted in ((Frame.CANCEL, Request.CANCEL), (Frame.PROFILE, Request.PROFILE)):
+            self.frame[own], self.request[wanted] = self.request[wanted], self.frame[own]
+
+    def _execute(self) -> None:
+        frame = self.frame
+        # No clock is read for a run of one step.
+        frame[Frame.COUNTDOWN] = 2 * interpreter.is_main_thread(frame).to(k.I64)
+        frame[Frame.PERIOD] = 0
+        with k.when(frame[Frame.FLUSHES_DENORMALS].ne(0)):
+            frame[Frame.ADDED_MODE] = ~float_mode.read() & float_mode.flushing_bits()
+        thread = k.call_for_pointer("PyEval_SaveThread")
+        interpreter.toggle_flushing(frame)
+        self._enter(Binding.EXECUTE)
+        interpreter.toggle_flushing(frame)
+        k.call("PyEval_RestoreThread", thread)
 
     def _read_inputs(self, feed: k.Pointer) -> None:
         self._decline_unless(self._has_type(feed, Binding.DICT_TYPE))
@@ -85,13 +116,12 @@ class _Call:
             slot.set_pointer(Slot.HELD, array)
 
     def _make_outputs(self, results: k.Pointer, *, late: bool) -> None:
+        offers_fit = None if late else self._offers_fit()
         for number, slot in self._slots(self.inputs, self.outputs):
             item_bytes = slot[Slot.LATE_ITEM_BYTES]
             with k.when(self._all_is_well() & (item_bytes > 0).eq(late)):
                 port = self.frame + slot[Slot.PORT]
-                array = self._new_array(
-                    slot.pointer_at(Slot.DTYPE, k.U8), slot[Slot.RANK], port + 1
-                )
+                array = self._array_for(number, slot, offers_fit)
                 self._check_allocated(array)
                 with k.when(self._all_is_well()):
                     k.call_for(k.I32, "PyList_SetItem", results, number, array)
@@ -104,7 +134,38 @@ class _Call:
                     else:
                         port.set_pointer(0, data)
 
-    def _new_array(self, dtype: k.Pointer, rank: k.Value, sizes: k.Pointer) -> k.Pointer:
+    def _offers_fit(self) -> k.Value | None:
+        if self.request is None:
+            return None
+        fit = k.Variable(True)
+        for number, slot in self._slots(self.inputs, self.outputs):
+            array, _ = self._offer(number)
+            with k.when(array.address.ne(0)):
+                sizes = array.pointer_at(self.header_words + _SIZES, k.I64)
+                for axis in k.loop(slot[Slot.RANK]):
+                    fit.value &= sizes[axis].eq(self.frame[slot[Slot.PORT] + 1 + axis])
+        return fit.value
+
+    def _offer(self, number: k.Integer) -> tuple[k.Pointer, k.Value]:
+        assert self.request is not None
+        offer = self.request + (Request.OFFERS + 2 * number)
+        return offer.pointer_at(0, k.I64), offer[1].ne(0)
+
+    def _array_for(
+        self, number: k.Integer, slot: k.Pointer, offers_fit: k.Value | None
+    ) -> k.Pointer:
+        if offers_fit is None:
+            return self._new_array(slot)
+        offered, is_direct = self._offer(number)
+        for is_taken in k.both_ways(offers_fit & is_direct):
+            if is_taken:
+                k.call("Py_IncRef", offered)
+            slot.set_pointer(Slot.HELD, offered if is_taken else self._new_array(slot))
+        return slot.pointer_at(Slot.HELD, k.U8)
+
+    def _new_array(self, slot: k.Pointer) -> k.Pointer:
+        dtype, rank = slot.pointer_at(Slot.DTYPE, k.U8), slot[Slot.RANK]
+        sizes = self.frame + (slot[Slot.PORT] + 1)
         k.call("Py_IncRef", dtype)  # NumPy takes this reference over
         new, kind = (
             self.binding.pointer_at(n, k.U8) for n in (Binding.NEW_ARRAY, Binding.ARRAY_TYPE)

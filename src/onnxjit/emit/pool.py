@@ -11,7 +11,8 @@ from __future__ import annotations
 from functools import cache
 
 from onnxjit import jit as k
-from onnxjit.runtime.frame import Frame, Pool, Seat
+from onnxjit.jit import float_mode
+from onnxjit.runtime.frame import Frame, Pool, Seat, Worker
 
 WORDS = k.PointerTo(k.I64)
 
@@ -37,12 +38,14 @@ def launch(target: k.Target) -> k.Routine:
         crew = k.smaller(frame[Frame.THREADS], tasks)
         with k.when(crew > 1), k.when(k.compare_and_swap(pool + Pool.TAKEN, 0, 1)):
             k.atomic_store(pool + Pool.UNFINISHED, tasks)
+            mode = float_mode.read()
             for countdown in k.loop(crew):
                 number = crew - 1 - countdown
                 seat = seat_of(pool, number)
                 seat.set_pointer(Seat.KERNEL, kernel)
                 seat.set_pointer(Seat.FRAME, frame)
                 seat.set_pointer(Seat.OPERANDS, operands)
+                seat[Seat.FLOAT_MODE] = mode
                 first, end = (k.quotient(tasks * n, crew) for n in (number, number + 1))
                 k.atomic_store(
                     seat + Seat.QUEUE, first | end << _FIELD_BITS | crew << 2 * _FIELD_BITS
@@ -96,6 +99,7 @@ def dismiss(seat: k.Pointer) -> None:
 @cache
 def _take_tasks(target: k.Target) -> k.Routine:
     def body(pool: k.Pointer, me: k.Value, crew: k.Value) -> None:
+        mode = k.Variable(float_mode.read())
         for distance in k.loop(crew):
             number = me + distance
             seat, is_mine = (
@@ -110,6 +114,9 @@ def _take_tasks(target: k.Target) -> k.Routine:
                 leave_if((first >= end) | (me >= allowed))
                 rest = k.select(is_mine, queue + 1, queue - (1 << _FIELD_BITS))
                 with k.when(k.compare_and_swap(seat + Seat.QUEUE, queue, rest)):
+                    with k.when(seat[Seat.FLOAT_MODE].ne(mode.value)):
+                        mode.value = seat[Seat.FLOAT_MODE]
+                        float_mode.write(mode.value)
                     frame = seat.pointer_at(Seat.FRAME, k.I64)
                     scratch = (
                         frame.pointer_at(Frame.SCRATCH, k.U8) + me * frame[Frame.SCRATCH_SHARE]
@@ -143,16 +150,21 @@ def _spin(spins: k.Variable) -> None:
 
 def _sleep(seat: k.Pointer) -> None:
     k.call_for(k.I32, "pthread_mutex_lock", seat + Seat.MUTEX)
-    k.atomic_store(seat + Seat.ASLEEP, k.atomic_load(seat + Seat.QUEUE).ne(_DISMISSED).to(k.I64))
+    with k.when(k.atomic_load(seat + Seat.QUEUE).ne(_DISMISSED)):
+        k.atomic_store(seat + Seat.STATE, Worker.ASLEEP)
     with k.forever() as leave_if:
-        leave_if(k.atomic_load(seat + Seat.ASLEEP).eq(0))
+        leave_if(k.atomic_load(seat + Seat.STATE).eq(Worker.AWAKE))
         k.call_for(k.I32, "pthread_cond_wait", seat + Seat.CONDITION, seat + Seat.MUTEX)
     k.call_for(k.I32, "pthread_mutex_unlock", seat + Seat.MUTEX)
 
 
 def _wake(seat: k.Pointer) -> None:
-    with k.when(k.atomic_load(seat + Seat.ASLEEP).ne(0)):
+    state = k.atomic_load(seat + Seat.STATE)
+    with k.when(state.ne(Worker.AWAKE)):
         k.call_for(k.I32, "pthread_mutex_lock", seat + Seat.MUTEX)
-        k.atomic_store(seat + Seat.ASLEEP, 0)
+        k.atomic_store(seat + Seat.STATE, Worker.AWAKE)
         k.call_for(k.I32, "pthread_mutex_unlock", seat + Seat.MUTEX)
         k.call_for(k.I32, "pthread_cond_signal", seat + Seat.CONDITION)
+        with k.when(state.eq(Worker.LOST)):
+            life = seat.pointer_at(Seat.POOL, k.I64).pointer_at(Pool.WORK, k.U8)
+            k.call_for(k.I32, "pthread_create", k.stack(k.I64, 1), k.null(), life, seat)

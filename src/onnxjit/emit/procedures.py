@@ -78,7 +78,7 @@ def _place(
             places[allocation.place] = own
         tenants = allocation.buffer, *allocation.life.heirs
         ledger.buffer_words.update(dict.fromkeys(tenants, places[allocation.place]))
-    scratch: k.Integer = 0
+    scratch: k.Integer = 1  # so that its share tells a worker from the caller
     for size in frame.sizes(dict.fromkeys(kernel.scratch_bytes() for kernel in kernels)):
         scratch = k.larger(scratch, size)
     share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
@@ -143,7 +143,7 @@ def _call_host(frame: FrameCode, step: S.CallHost) -> None:
     )
     for port, source in zip(sources, step.sources, strict=True):
         frame.write_port(port, source)
-    k.call(frame.words.pointer_at(Frame.HOST, k.U8), len(ledger.host_steps))
+    k.call(frame.words.pointer_at(Frame.HOST, k.U8), frame.words, len(ledger.host_steps))
     ledger.host_steps.append(
         HostStep(step.origin, step.call.function, step.call.keywords, sources, results)
     )
@@ -197,7 +197,7 @@ def _repeat(frame: FrameCode, step: S.Repeat, known: frozenset[Symbol]) -> None:
     is_going = k.Variable(frame.address(start.buffer)[0].ne(0))
     with k.forever() as leave_if:
         leave_if(~is_going.value | (trip[0] >= frame.address(most_trips.buffer, k.I64)[0]))
-        support.stop_if_cancelled(frame.words)
+        support.stop_if_interrupted(frame.words, frame.scratch_share)
         arguments = (frame.address(array.buffer) for array in (*states, *rest[step.states :]))
         _call(frame, step.body, [trip, *arguments], known.union(step.defines))
         is_going.value = frame.address(go_on.buffer)[0].ne(0)

@@ -73,7 +73,7 @@ def _routine_for(
 
     def body(words: k.Pointer, share: k.Value, stream: k.Pointer) -> None:
         emit_exchange(FrameCode(ledger, words, share, stream), step)
-        support.stop_if_cancelled(words)
+        support.stop_if_interrupted(words, share)
 
     return ledger.routine_word(k.define("exchange", ledger.target, [WORDS, k.I64, WORDS], body))
 
@@ -99,6 +99,7 @@ def _serve(target: k.Target) -> k.Routine:
                     state = streams.state(number)
                     has_worked.value = sharing.take_tasks(frame, state, scratch, from_front=False)
             spins.value = k.select(has_worked.value, 0, spins.value)
+            support.stop_if_interrupted(frame, streams.share)
             sharing.idle(spins, may_nap=True)
 
     return k.define("serve", target, [WORDS, WORDS, k.I64, k.PointerTo(k.U8)], body)
@@ -108,7 +109,7 @@ class _Streams:
     """The table is a count, where each stream's orders start and the last's end, and the orders."""
 
     def __init__(self, frame: k.Pointer, operands: k.Pointer, scratch: k.Pointer) -> None:
-        self._frame, self._share = frame, scratch.address - frame[Frame.SCRATCH]
+        self._frame, self.share = frame, scratch.address - frame[Frame.SCRATCH]
         self._table, self._states = (operands.pointer_at(n, k.I64) for n in (0, 1))
 
     def starting_at(self, first: k.Value) -> Iterator[k.Value]:
@@ -139,9 +140,9 @@ class _Streams:
             order = self._orders(number) + position
             with k.when(order[0].eq(_Order.LAUNCH)):
                 row = frame.pointer_at(Frame.DATA, k.U8) + order[1]
-                k.call(support.RUN_STEPS, frame, row, order[2], order[2] + 1, self._share, state)
+                k.call(support.RUN_STEPS, frame, row, order[2], order[2] + 1, self.share, state)
             with k.when(order[0].eq(_Order.CALL)):
-                k.call(frame.pointer_at(order[1], k.U8), frame, self._share, state)
+                k.call(frame.pointer_at(order[1], k.U8), frame, self.share, state)
             support.stop_if_failed(frame)
             k.atomic_store(state + Stream.POSITION, position + _ORDER_WORDS)
         k.atomic_store(state + Stream.TAKEN, 0)

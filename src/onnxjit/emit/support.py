@@ -6,7 +6,8 @@ from enum import IntEnum
 from functools import cache
 
 from onnxjit import jit as k
-from onnxjit.emit import binding, pool, sharing
+from onnxjit.emit import binding, interpreter, pool, sharing
+from onnxjit.emit.clock import nanoseconds
 from onnxjit.emit.pool import WORDS
 from onnxjit.jit.linker import link
 from onnxjit.plan.arena import ALIGNMENT
@@ -19,7 +20,6 @@ LAUNCH, WORK = "onnxjit_launch", "onnxjit_work"
 MOST_BYTES = 1 << 46
 
 _MADV_HUGEPAGE = 14
-_CLOCK_MONOTONIC = 1
 
 
 class _Step(IntEnum):
@@ -45,7 +45,12 @@ def routines(target: k.Target) -> dict[str, k.Routine]:
 
 @cache
 def support_image(target: k.Target) -> Image:
-    return link(routines(target) | {"onnxjit_call": binding.call(target)})
+    for_python = {
+        "onnxjit_call": binding.call(target),
+        "onnxjit_call_host": interpreter.call_host(target),
+        "onnxjit_check_signals": interpreter.check_signals(target),
+    }
+    return link(routines(target) | for_python)
 
 
 def fail(frame: k.Pointer, status: k.Integer) -> None:
@@ -58,9 +63,17 @@ def stop_if_failed(frame: k.Pointer) -> None:
         k.leave()
 
 
-def stop_if_cancelled(frame: k.Pointer) -> None:
+def stop_if_interrupted(frame: k.Pointer, share: k.Integer) -> None:
+    """By the cancel word, or by a signal handler that raises. Only the caller's `share` is 0."""
     with k.when(k.atomic_load(frame.pointer_at(Frame.CANCEL, k.I64)).ne(0)):
         fail(frame, Status.CANCELLED)
+    with k.when(k.as_value(share).eq(0)):
+        countdown = frame[Frame.COUNTDOWN]
+        with k.when(countdown > 1):
+            frame[Frame.COUNTDOWN] = countdown - 1
+        with k.when(countdown.eq(1)):
+            k.call(frame.pointer_at(Frame.CHECK_SIGNALS, k.U8), frame)
+            stop_if_failed(frame)
 
 
 @cache
@@ -141,7 +154,7 @@ def _run_steps(target: k.Target) -> k.Routine:
             step = table + cursor.value
             kernel, tasks = frame.pointer_at(step[_Step.KERNEL], k.I64), frame[step[_Step.TASKS]]
             for is_timed in k.both_ways(profile.address.ne(0)):
-                start = _nanoseconds() if is_timed else 0
+                start = nanoseconds() if is_timed else 0
                 arguments = frame, kernel, step + _Step.OPERANDS, tasks, share
                 for is_streamed in k.both_ways(stream.address.ne(0)):
                     if is_streamed:
@@ -151,23 +164,17 @@ def _run_steps(target: k.Target) -> k.Routine:
                 if is_timed:
                     _count(profile + number * Tally.SIZE, frame, step, start)
             stop_if_failed(frame)
-            stop_if_cancelled(frame)
+            stop_if_interrupted(frame, share)
             cursor.value += step[_Step.OPERAND_WORDS] + _Step.OPERANDS
 
     return k.define("run_steps", target, [WORDS, WORDS, k.I64, k.I64, k.I64, WORDS], body)
 
 
 def _count(tally: k.Pointer, frame: k.Pointer, step: k.Pointer, start: k.Integer) -> None:
-    tally[Tally.NANOSECONDS] += _nanoseconds() - start
+    tally[Tally.NANOSECONDS] += nanoseconds() - start
     with k.when(tally[Tally.CALLS].eq(0)):
         tally[Tally.FIRST_START] = start
     tally[Tally.CALLS] += 1
     tally[Tally.TASKS] += frame[step[_Step.TASKS]]
     tally[Tally.OPERATIONS] += frame[step[_Step.OPERATIONS]]
     tally[Tally.BYTES] += frame[step[_Step.BYTES]]
-
-
-def _nanoseconds() -> k.Value:
-    time = k.stack(k.I64, 2)
-    k.call_for(k.I32, "clock_gettime", k.literal(_CLOCK_MONOTONIC, k.I32), time)
-    return time[0] * 1_000_000_000 + time[1]

@@ -19,7 +19,7 @@ from onnxjit.runtime.image import LoadedImage, libc
 from onnxjit.runtime.program import Port, Program
 from onnxjit.runtime.threads import ThreadPool
 
-_METH_O = 0x0008
+_METH_FASTCALL = 0x0080
 _PYARRAY_NEW_FROM_DESCR, _PYARRAY_EQUIV_TYPES = 94, 182
 _HANDLE = np.dtype(np.int64)
 
@@ -60,16 +60,22 @@ def new_frame(
     frame[Frame.POOL] = pool.words.ctypes.data
     frame[Frame.DATA] = program.data.ctypes.data
     frame[Frame.CANCEL] = frame[Frame.ZERO :].ctypes.data
-    frame[Frame.ENTROPY] = int.from_bytes(os.urandom(8)) >> 1
+    frame[Frame.HOST] = pool.support.exports["onnxjit_call_host"]
+    frame[Frame.CHECK_SIGNALS] = pool.support.exports["onnxjit_check_signals"]
+    reseed(frame)
     for name, address in code.exports.items():
         if name.isdigit():
             frame[int(name)] = address
     return frame
 
 
+def reseed(frame: NDArray[np.int64]) -> None:
+    frame[Frame.ENTROPY] = int.from_bytes(os.urandom(8)) >> 1
+
+
 def bind(
     program: Program, code: LoadedImage, pool: ThreadPool, frame: NDArray[np.int64]
-) -> Callable[[Any], Any]:
+) -> Callable[..., Any]:
     """A builtin that takes a feed; `emit.binding` says what it returns."""
     names = [sys.intern(name) for name in program.inputs]
     ports = [*program.inputs.values(), *program.outputs]
@@ -96,7 +102,7 @@ def bind(
     table.referents = (program, code, frame, names, dtypes)
     weakref.finalize(table, release_memory, frame, program.cells).atexit = False
     entry = pool.support.exports["onnxjit_call"]
-    definition = _method_defs.setdefault(entry, _MethodDef(b"run", entry, _METH_O, None))
+    definition = _method_defs.setdefault(entry, _MethodDef(b"run", entry, _METH_FASTCALL, None))
     return _new_builtin(ctypes.addressof(definition), table, None)  # type: ignore[no-any-return]
 
 

@@ -15,8 +15,10 @@ from onnxjit.runtime.variant import Feed
 
 
 class DeployedPrograms(ProgramSet):
-    def __init__(self, path: Path, threads: int, *, is_profiled: bool) -> None:
-        super().__init__(threads, is_profiled=is_profiled)
+    def __init__(
+        self, path: Path, threads: int, *, is_profiled: bool, denormal_as_zero: str | None = None
+    ) -> None:
+        super().__init__(threads, is_profiled=is_profiled, denormal_as_zero=denormal_as_zero)
         self._path = path
         try:
             with path.open("rb") as file:

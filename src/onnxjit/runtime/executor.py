@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +14,8 @@ from numpy.typing import NDArray
 
 from onnxjit import errors
 from onnxjit.runtime import context, threads
-from onnxjit.runtime.frame import Frame, Status
+from onnxjit.runtime.destinations import Offers
+from onnxjit.runtime.frame import Frame, Request, Status
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.host_steps import HostSteps, blamed_on
 from onnxjit.runtime.image import LoadedImage
@@ -20,6 +23,17 @@ from onnxjit.runtime.profile import Profile
 from onnxjit.runtime.program import Ending, Program
 
 Feed = Mapping[str, NDArray[Any]]
+
+_NEVER = np.zeros(1, np.int64)
+_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for executor in _executors:
+        executor.after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class GuardFailed(Exception):
@@ -29,13 +43,15 @@ class GuardFailed(Exception):
 @dataclass
 class _Context:
     frame: NDArray[np.int64]
-    call: Callable[[Any], Any]
+    call: Callable[..., Any]
     host: HostSteps
 
 
 class Executor:
-    def __init__(self, program: Program, thread_count: int) -> None:
-        self.program = program
+    def __init__(
+        self, program: Program, thread_count: int, *, flushes_denormals: bool = False
+    ) -> None:
+        self.program, self._flushes_denormals = program, flushes_denormals
         self._threads = min(thread_count or threads.available_cores(), threads.MOST_THREADS)
         self._pool = threads.pool_for(program.support)
         self._pool.grow_to(self._threads)
@@ -44,32 +60,59 @@ class Executor:
         self._strings = np.array([*program.objects, None], object)
         self._text_outputs = [n for n, port in enumerate(program.outputs) if port.dtype == object]
         self.drop_arenas()
+        _executors.add(self)
 
     def drop_arenas(self) -> None:
         """Start afresh. An old arena is freed once no run and no copy of `try_run` refers to it."""
-        first = self._new_context()
+        first = self._first = self._new_context()
         self._idle = [first]
         self.try_run: Callable[[Any], Any] = self._fast_path(first.call)
         """Returns a list of outputs if the feed is just as `run` wants it and all goes well."""
 
-    def run(self, feed: Feed, *, profile: Profile | None = None) -> list[Any]:
+    def run(
+        self,
+        feed: Feed,
+        *,
+        profile: Profile | None = None,
+        cancel: NDArray[np.int64] | None = None,
+        offers: Offers | None = None,
+    ) -> list[Any]:
         """`feed` holds contiguous, aligned arrays of the inputs' dtypes and ranks."""
         state = self._take_context()
         handles = state.host.handles = Handles(parent=self._constants)
-        state.frame[Frame.PROFILE] = 0 if profile is None else profile.tallies.ctypes.data
         try:
-            outputs = state.call(self._native_feed(feed, handles))
+            arguments: list[Any] = [self._native_feed(feed, handles)]
+            if profile is not None or cancel is not None or offers:
+                arguments.append(self._request(profile, cancel, offers or {}))
+            outputs = state.call(*arguments)
             if outputs is False:  # `try_run` is using this context
-                return self.run(feed, profile=profile)
+                return self.run(feed, profile=profile, cancel=cancel, offers=offers)
             if not isinstance(outputs, list):
-                raise state.host.failure or self._failure(outputs)
+                raise self._failure(outputs)
         finally:
-            state.frame[Frame.PROFILE] = 0
             state.host.forget()
             self._idle.append(state)
         for position in self._text_outputs:
             outputs[position] = handles.decode(outputs[position])
         return _end(outputs, self.program.endings)
+
+    def after_fork(self) -> None:
+        """A run on another thread will never end here, and random numbers must not repeat."""
+        if self._first.frame[Frame.BUSY]:
+            self.drop_arenas()
+        for state in self._idle:
+            context.reseed(state.frame)
+
+    def _request(
+        self, profile: Profile | None, cancel: NDArray[np.int64] | None, offers: Offers
+    ) -> NDArray[np.int64]:
+        words = [0] * (Request.OFFERS + 2 * len(self.program.outputs))
+        words[Request.CANCEL] = (_NEVER if cancel is None else cancel).ctypes.data
+        words[Request.PROFILE] = 0 if profile is None else profile.tallies.ctypes.data
+        for number, (array, is_direct) in offers.items():
+            start = Request.OFFERS + 2 * number
+            words[start : start + 2] = id(array), is_direct
+        return np.array(words, np.int64)
 
     def _fast_path(self, call: Callable[[Any], Any]) -> Callable[[Any], Any]:
         program = self.program
@@ -87,6 +130,7 @@ class Executor:
 
     def _new_context(self) -> _Context:
         frame = context.new_frame(self.program, self._code, self._pool, self._threads)
+        frame[Frame.FLUSHES_DENORMALS] = self._flushes_denormals
         call = context.bind(self.program, self._code, self._pool, frame)
         return _Context(frame, call, HostSteps(self.program.host_steps, frame))
 
@@ -103,7 +147,7 @@ class Executor:
         if status == Status.OUT_OF_MEMORY:
             return errors.RuntimeException("there is not enough memory for tensors of these sizes")
         if status == Status.CANCELLED:
-            return errors.Fail("the run was stopped, because terminate was set")
+            return cancelled()
         message, reported = self.program.messages[status - 1], iter(values)
         text = "".join(str(next(reported, "?")) if p is None else p for p in message.parts)
         return (message.error or GuardFailed)(text)
@@ -136,6 +180,10 @@ def _end(outputs: list[Any], endings: Sequence[int | Ending]) -> list[Any]:
         except Exception as failure:
             raise blamed_on(ending.origin, failure) from failure
     return results
+
+
+def cancelled() -> errors.Fail:
+    return errors.Fail("the run was stopped, because terminate was set")
 
 
 def decline(feed: Any) -> None:

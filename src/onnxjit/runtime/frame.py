@@ -24,13 +24,28 @@ class Frame(IntEnum):
     """A cell, shared out among the threads."""
     SCRATCH_SHARE = 22
     HOST = 23
-    """The function that runs host steps."""
+    """The routine that runs a host step."""
     PROFILE = 24
     """The address of a `Tally` for each step, or 0."""
     CANCEL = 25
     """The address of a word that stops the run when it is not 0."""
+    HOST_STEPS = 26
+    """The Python function that `HOST` calls with a step's number."""
+    CHECK_SIGNALS = 27
+    """The routine that lets Python handle signals."""
+    FLUSHES_DENORMALS = 28
+    ADDED_MODE = 29
+    """The bits that this run has set in its caller's floating-point mode."""
     ENTROPY = 32
     BUSY = 33
+    COUNTDOWN = 34
+    """The steps until the next call of `CHECK_SIGNALS`, or 0 for never."""
+    STRIDE = 35
+    """Where the countdown started."""
+    PERIOD = 36
+    """The time of that call, or 0 before a run's first."""
+    RAISED = 37
+    """The type of an exception or 0, then its value and its traceback."""
     END = 40
 
 
@@ -58,6 +73,10 @@ class Pool(IntEnum):
 
     TAKEN = 0
     UNFINISHED = 16
+    WORK = 24
+    """The routine that a new thread runs."""
+    MAIN_THREAD = 25
+    """The one on which Python handles signals."""
     SEATS = 32
 
 
@@ -69,12 +88,22 @@ class Seat(IntEnum):
     KERNEL = 1
     FRAME = 2
     OPERANDS = 3
-    ASLEEP = 4
+    STATE = 4
+    """A `Worker`."""
+    FLOAT_MODE = 5
+    """That of the thread whose tasks these are."""
     POOL = 8
     NUMBER = 9
     MUTEX = 16
     CONDITION = 24
     SIZE = 32
+
+
+class Worker(IntEnum):
+    AWAKE = 0
+    ASLEEP = 1
+    LOST = 2
+    """It stayed behind in the parent process. Waking it starts another."""
 
 
 class Stream(IntEnum):
@@ -116,3 +145,12 @@ class Slot(IntEnum):
     """For an output whose shape is known only at the end, the size of an element; else 0."""
     HELD = 5
     SIZE = 6
+
+
+class Request(IntEnum):
+    """The entry point's optional second argument."""
+
+    CANCEL = 0
+    PROFILE = 1
+    OFFERS = 2
+    """Two words for each output: the caller's array or 0, and whether to write there."""

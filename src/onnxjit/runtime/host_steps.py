@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 
 from onnxjit import errors
 from onnxjit.runtime.context import native_dtype
-from onnxjit.runtime.frame import Frame, Status
+from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.handles import Handles
 from onnxjit.runtime.program import HostStep, Port
-
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
 class HostSteps:
@@ -24,24 +22,16 @@ class HostSteps:
 
     def __init__(self, steps: Sequence[HostStep], frame: NDArray[np.int64]) -> None:
         self.handles = Handles()
-        self.failure: BaseException | None = None
         self._steps, self._frame = steps, frame
         self._results: dict[Port, NDArray[Any]] = {}
-        self._callback = _Callback(self._serve)
-        frame[Frame.HOST] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        frame[Frame.HOST_STEPS] = id(self)
 
     def forget(self) -> None:
         """Let go of all that a finished run made."""
-        self.handles, self.failure, self._results = Handles(), None, {}
+        self.handles, self._results = Handles(), {}
 
-    def _serve(self, number: int) -> None:
-        try:
-            self._run(self._steps[number])
-        except BaseException as failure:  # it cannot pass through native code
-            self.failure = failure
-            self._frame[Frame.STATUS] = Status.HOST_FAILED
-
-    def _run(self, step: HostStep) -> None:
+    def __call__(self, number: int) -> None:
+        step = self._steps[number]
         try:
             returned = step.function(*map(self._read, step.sources), **step.keywords)
             results = returned if isinstance(returned, tuple) else (returned,)

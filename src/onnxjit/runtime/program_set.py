@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -14,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
-from onnxjit.runtime import feeds
-from onnxjit.runtime.executor import Executor, GuardFailed, decline
+from onnxjit.runtime import destinations, feeds
+from onnxjit.runtime.compiler_lock import CompilerLock
+from onnxjit.runtime.executor import Executor, GuardFailed, cancelled, decline
 from onnxjit.runtime.profile import Profile, Recorder
 from onnxjit.runtime.program import Build, Purpose
 from onnxjit.runtime.signature import Signature
@@ -25,17 +25,9 @@ FastPath: TypeAlias = Callable[[Any], Any]
 """Gives the outputs for a feed just as the user passed it, or else something that is no list."""
 
 MOST_PROGRAMS = 32
+DENORMAL_ENTRY, DENORMAL_VARIABLE = "session.set_denormal_as_zero", "ONNXJIT_DENORMAL_AS_ZERO"
 
-compiling = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global compiling
-    compiling = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)  # its holder does not exist in the child
+compiling = CompilerLock()
 
 
 @dataclass(frozen=True)
@@ -54,10 +46,16 @@ class Compiled:
     executor: Executor
     recorder: Recorder
 
-    def run(self, feed: Feed) -> list[Any]:
-        profile = Profile(self.executor.program) if self.recorder.is_on else None
+    def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
+        program, cancel, offers = self.executor.program, None, None
+        if control is not None:
+            cancel = control.cancel
+            if control.into:
+                offers = destinations.offers(control.into, feed, program, self.purpose.forms)
+        profile = Profile(program) if self.recorder.is_on else None
         start = time.monotonic_ns()
-        results = self.executor.run(feeds.arguments(feed, self.purpose.variant), profile=profile)
+        arguments = feeds.arguments(feed, self.purpose.variant)
+        results = self.executor.run(arguments, profile=profile, cancel=cancel, offers=offers)
         if profile:
             self.recorder.add_run(profile, start)
         return feeds.gather_outputs(results, self.purpose.forms)
@@ -73,27 +71,36 @@ class Compiled:
 class ProgramSet(ABC):
     signature: Signature
 
-    def __init__(self, threads: int, *, is_profiled: bool) -> None:
+    def __init__(
+        self, threads: int, *, is_profiled: bool, denormal_as_zero: str | None = None
+    ) -> None:
+        """`denormal_as_zero` is the session's `DENORMAL_ENTRY`, if it has one."""
         self.recorder = Recorder(is_on=is_profiled)
         self.fast_path: FastPath = decline
         """That of the program which ran last."""
         self.compiled: tuple[Compiled, ...] = ()
         """The most recently used first. Replaced as a whole, so that reading needs no lock."""
-        self._threads = threads
+        self._threads, self._flushes_denormals = threads, _flushes_denormals(denormal_as_zero)
 
     @abstractmethod
     def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
         """A program for a feed that none in `compiled` serves: after a guard, a fallback."""
 
     def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
+        if control is not None:
+            if control.cancel is not None and control.cancel.item():
+                raise cancelled()
+            destinations.check(control.into, self.signature.outputs)
         first = self._program_for(feed, None)
         try:
-            outputs = first.run(feed)
+            outputs = first.run(feed, control)
             self.fast_path = first.fast_path
         except GuardFailed as failed_guard:
             general = self._program_for(feed, failed_guard)
-            outputs = general.run(feed)
+            outputs = general.run(feed, control)
             self.fast_path = _chained(first.fast_path, general.fast_path)
+        if control is not None:
+            destinations.deliver(outputs, control.into, self.signature.outputs)
         return outputs
 
     def tuning_results(self) -> list[dict[str, Any]]:
@@ -118,7 +125,7 @@ class ProgramSet(ABC):
             with compiling:
                 return find() or self._add(self._obtain(feed, failed_guard))
         # The order only guides eviction, so it is not worth waiting for another thread's compile.
-        if compiling.acquire(blocking=False):
+        if self.compiled[:1] != (found,) and compiling.acquire(blocking=False):
             try:
                 self._put_first(found)
             finally:
@@ -127,13 +134,23 @@ class ProgramSet(ABC):
 
     def _add(self, build: Build) -> Compiled:
         purpose, program = build
-        compiled = Compiled(purpose, Executor(program, self._threads), self.recorder)
+        executor = Executor(program, self._threads, flushes_denormals=self._flushes_denormals)
+        compiled = Compiled(purpose, executor, self.recorder)
         self._put_first(compiled)
         return compiled
 
     def _put_first(self, compiled: Compiled) -> None:
         others = (other for other in self.compiled if other is not compiled)
         self.compiled = (compiled, *others)[:MOST_PROGRAMS]
+
+
+def _flushes_denormals(entry: str | None) -> bool:
+    name, value = DENORMAL_ENTRY, entry
+    if entry is None:
+        name, value = DENORMAL_VARIABLE, os.environ.get(DENORMAL_VARIABLE) or "0"
+    if value not in ("0", "1"):
+        raise errors.InvalidArgument(f"{name} must be 0 or 1, not {value!r}")
+    return value == "1"
 
 
 def _chained(first: FastPath, second: FastPath) -> FastPath:

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import threading
-from pathlib import Path
 
-from onnxjit.runtime import memory
-from onnxjit.runtime.frame import Pool, Seat
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxjit import errors
+from onnxjit.runtime import cgroups, memory
+from onnxjit.runtime.frame import Pool, Seat, Worker
 from onnxjit.runtime.image import Image, LoadedImage, libc
 
 MOST_THREADS = 256
+COUNT_VARIABLES = ("ONNXJIT_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS")
 
 
 def available_cores() -> int:
-    """The cores that this process may use, by its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0))
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            texts = [Path("/sys/fs/cgroup", name).read_text() for name in files]
-            quota, period = map(int, " ".join(texts).split())
-        except (OSError, ValueError):  # no such file, or no limit
-            continue
-        if quota > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return cores
+    """As many as the environment says, or else as the affinity and the container's quota allow."""
+    for name in COUNT_VARIABLES:
+        text = os.environ.get(name, "").strip() or "0"
+        if not text.isdecimal():
+            raise errors.InvalidArgument(f"{name} must be a number of threads, not {text!r}")
+        if int(text):
+            return int(text)
+    return min([len(os.sched_getaffinity(0)), *cgroups.quotas()])
 
 
 class ThreadPool:
@@ -35,29 +35,35 @@ class ThreadPool:
     def __init__(self, support: Image) -> None:
         self.support = LoadedImage(support, {})
         self.words = memory.words(Pool.SEATS + MOST_THREADS * Seat.SIZE)
-        self._started = self._wanted = 1
-        self._lock = threading.Lock()
+        self._started = 1
+        self._reset()
         # Its threads outlive the interpreter, so their code and memory must too.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-        os.register_at_fork(after_in_child=self._restart)
+        os.register_at_fork(after_in_child=self._reset)
 
     def grow_to(self, threads: int) -> None:
         with self._lock:
-            self._wanted = max(self._wanted, threads)
-            while self._started < self._wanted and self._start_thread(self._started):
+            while self._started < threads and self._start_thread(self._started):
                 self._started += 1
 
     def _start_thread(self, number: int) -> bool:
+        work, handle = ctypes.c_void_p(int(self.words[Pool.WORK])), ctypes.c_void_p()
+        seat = ctypes.c_void_p(self._seat(number).ctypes.data)
+        return bool(libc.pthread_create(ctypes.byref(handle), None, work, seat) == 0)
+
+    def _seat(self, number: int) -> NDArray[np.int64]:
         seat = self.words[Pool.SEATS + number * Seat.SIZE :]
         seat[Seat.POOL], seat[Seat.NUMBER] = self.words.ctypes.data, number
-        work = ctypes.c_void_p(self.support.exports["onnxjit_work"])
-        handle, argument = ctypes.c_void_p(), ctypes.c_void_p(seat.ctypes.data)
-        return bool(libc.pthread_create(ctypes.byref(handle), None, work, argument) == 0)
+        return seat
 
-    def _restart(self) -> None:
+    def _reset(self) -> None:
+        """A forked child starts each thread again when it first has a task for it."""
+        self._lock = threading.Lock()
         self.words[:] = 0  # zeros are also an unlocked mutex and an idle condition
-        self._started, self._lock = 1, threading.Lock()
-        self.grow_to(self._wanted)
+        self.words[Pool.WORK] = self.support.exports["onnxjit_work"]
+        self.words[Pool.MAIN_THREAD] = threading.main_thread().ident or 0
+        for number in range(1, self._started):
+            self._seat(number)[Seat.STATE] = Worker.LOST
 
 
 _pools: dict[bytes, ThreadPool] = {}
