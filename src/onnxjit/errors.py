@@ -55,3 +55,19 @@ class NoModel(Error):
 
 class ModelLoaded(Error):
     """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class ModelLoadCanceled(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class ModelRequiresCompilation(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class NotFound(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""
+
+
+class DeviceReset(Error):
+    """Never raised; programs written for ONNX Runtime may name it."""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
+
+import numpy as np
+from numpy.typing import NDArray
 
 from onnxjit import errors
+from onnxjit.runtime.values import OrtValue
 
 DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 """The key of a configuration entry that lists names, with commas between them."""
@@ -45,6 +49,10 @@ class SessionOptions:
     """Called with the number of kernels that are compiled, and the number there are."""
     config_entries: dict[str, str] = field(default_factory=dict)
     dimension_overrides: dict[str, int] = field(default_factory=dict)
+    denotation_overrides: dict[str, int] = field(default_factory=dict)
+    initializers: dict[str, NDArray[Any]] = field(default_factory=dict)
+    providers: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The options of each, in the order of preference."""
     enable_profiling: bool = False
     """Whether to time every kernel of every run, until the session's `end_profiling`."""
     profile_file_prefix: str = "onnxruntime_profile_"
@@ -52,19 +60,20 @@ class SessionOptions:
     """Which graph rewrites come before the compiler, which always fuses and folds."""
     optimized_model_filepath: str | os.PathLike[str] = ""
     """Where to write the optimized model, as standard ONNX."""
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    use_per_session_threads: bool = True
+    """If not, `set_global_thread_pool_sizes` says how many threads a run may use."""
+    log_severity_level: int = -1
+    logid: str = ""
 
     # These steer parts of ONNX Runtime that a compiled program does not have.
     inter_op_num_threads: int = 0
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
-    log_severity_level: int = -1
     log_verbosity_level: int = 0
-    logid: str = ""
 
     @property
     def precision(self) -> Precision:
@@ -88,20 +97,56 @@ class SessionOptions:
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Compile for just this size of the dimension."""
-        if size < 0:
-            raise errors.InvalidArgument(f"the dimension {name!r} cannot have the size {size}")
-        self.dimension_overrides[name] = int(size)
+        self.dimension_overrides[name] = _size(name, size)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self.denotation_overrides[denotation.lower()] = _size(denotation, size)
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Compile with this tensor in place of the model's own."""
+        if name in self.initializers:
+            raise errors.InvalidArgument(f"an initializer named {name!r} has already been added")
+        self.initializers[name] = np.asarray(value)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        """For the sessions that are given no list of providers."""
+        self.providers[name] = {str(key): str(value) for key, value in options.items()}
+
+    def has_providers(self) -> bool:
+        return bool(self.providers)
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise errors.NotImplemented(
+            f"{path} is built for ONNX Runtime: define its operators with onnxjit.custom_operator"
+            " or onnxjit.host_operator"
+        )
 
 
-@dataclass(slots=True, kw_only=True)
 class RunOptions:
-    terminate: bool = False
-    """While it is set, runs with these options fail."""
-    config_entries: dict[str, str] = field(default_factory=dict)
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    only_execute_path_to_fetches: bool = False
+    __slots__ = (
+        "cancel", "config_entries", "log_severity_level", "log_verbosity_level", "logid",
+        "only_execute_path_to_fetches",
+    )  # fmt: skip
+
+    def __init__(self, *, terminate: bool = False) -> None:
+        self.cancel = np.array([terminate], np.int64)
+        """The word that running programs watch."""
+        self.config_entries: dict[str, str] = {}
+        self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
+        self.only_execute_path_to_fetches = False
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, runs with these options fail, even those that have begun."""
+        return bool(self.cancel[0])
+
+    @terminate.setter
+    def terminate(self, is_set: bool) -> None:
+        self.cancel[0] = bool(is_set)
 
     @property
     def shrinks_arenas(self) -> bool:
@@ -115,6 +160,12 @@ class RunOptions:
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self.config_entries, key)
+
+
+def _size(dimension: str, size: int) -> int:
+    if size < 0:
+        raise errors.InvalidArgument(f"the dimension {dimension!r} cannot have the size {size}")
+    return int(size)
 
 
 def _entry(entries: dict[str, str], key: str) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from onnxjit import errors
 from onnxjit.runtime.host.boxes import box
 from onnxjit.runtime.signature import NodeArg, Signature
+from onnxjit.runtime.values import OrtValue
 from onnxjit.runtime.variant import Feed, Variant
 
 OutputForm: TypeAlias = Literal["tensor", "box", "absent"] | int
@@ -21,6 +22,7 @@ def check_feed(signature: Signature, feed: Mapping[str, Any]) -> Feed:
     """The feed in the form that `Feed` describes, or an error that says what was expected."""
     if not isinstance(feed, Mapping):
         raise TypeError(f"the feed must map input names to values, but is a {type(feed).__name__}")
+    feed = {name: v.content if isinstance(v, OrtValue) else v for name, v in feed.items()}
     missing = [a.name for a in signature.inputs if feed.get(a.name) is None and not a.is_optional]
     if missing:
         raise errors.MissingInput(
@@ -28,12 +30,9 @@ def check_feed(signature: Signature, feed: Mapping[str, Any]) -> Feed:
         )
     checked = {}
     for name, value in feed.items():
-        if name not in signature.feedable:
-            raise errors.InvalidArgument(
-                f"Invalid input name: {name}. The model's inputs are {list(signature.feedable)}."
-            )
+        arg = signature.input_named(name)
         if value is not None:
-            checked[name] = _check_value(signature.feedable[name], value)
+            checked[name] = _check_value(arg, value)
     return checked
 
 
@@ -98,16 +97,27 @@ def _map(arg: NodeArg, value: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def _array(arg: NodeArg, value: Any) -> NDArray[Any]:
     """Python's numbers and lists take the declared type. What has a dtype must have that one."""
-    untyped = isinstance(value, list | tuple | int | float | str | bytes)
+    if type(value) is np.ndarray and value.dtype == arg.dtype != object and value.flags.carray:
+        return value
     try:
-        array = np.asarray(value, arg.dtype if untyped else None)
-    except (TypeError, ValueError, OverflowError) as failure:
+        array = _as_array(value, arg.dtype)
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as failure:
         raise _wrong_type(arg, f"a {type(value).__name__} that is not one: {failure}") from None
     if arg.dtype == object:
         return _strings(arg, array)
     if array.dtype != arg.dtype and array.dtype.newbyteorder() != arg.dtype:
         raise _wrong_type(arg, f"an array of {array.dtype}, not of {arg.dtype}")
     return np.require(array, arg.dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def _as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if isinstance(value, list | tuple | int | float):
+        return np.asarray(value, dtype)
+    if isinstance(value, str | bytes):  # NumPy would read a number from them
+        return np.asarray(value, object)
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
 
 
 def _strings(arg: NodeArg, array: NDArray[Any]) -> NDArray[Any]:

@@ -81,6 +81,27 @@ class Signature:
     def feedable(self) -> dict[str, NodeArg]:
         return {arg.name: arg for arg in (*self.inputs, *self.overridable)}
 
+    @cached_property
+    def output_positions(self) -> dict[str, int]:
+        return {arg.name: position for position, arg in enumerate(self.outputs)}
+
+    def input_named(self, name: str) -> NodeArg:
+        if name not in self.feedable:
+            raise errors.InvalidArgument(
+                f"Invalid input name: {name}. The model's inputs are {list(self.feedable)}."
+            )
+        return self.feedable[name]
+
+    def output_position(self, name: str) -> int:
+        if name not in self.output_positions:
+            raise self.unknown_output(name)
+        return self.output_positions[name]
+
+    def unknown_output(self, name: str) -> Exception:
+        return errors.InvalidArgument(
+            f"Invalid output name: {name}. The model's outputs are {list(self.output_positions)}."
+        )
+
     def with_sizes(self, sizes: Mapping[str, int]) -> Signature:
         """The same, with numbers in place of these names of dimensions."""
 

@@ -1,0 +1,4 @@
+"""ONNX Runtime's extension module, from which libraries take the exceptions above all."""
+
+from onnxjit import *  # noqa: F403
+from onnxjit import NotImplemented as NotImplemented
