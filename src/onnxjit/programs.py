@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxjit import custom
-from onnxjit.environment import CHANNEL_BLOCK, CPU_PROVIDER
+from onnxjit.environment import CHANNEL_BLOCK, CPU_PROVIDER, providers_before_cpu
 from onnxjit.fingerprint import compiler_fingerprint
 from onnxjit.graph.collector import collector_paused
 from onnxjit.graph.dump_settings import dump_settings
@@ -37,6 +37,7 @@ from onnxjit.tuning.results import merged
 if TYPE_CHECKING:
     from onnxjit.graph.load import Model
     from onnxjit.providers.assignment import AssignedSubgraph
+    from onnxjit.providers.session import Division
     from onnxjit.tensor import Block
 
 
@@ -55,6 +56,12 @@ class Builder:
             from onnxjit.graph.dumps import add_dumps
 
             add_dumps(self._model, dumps)
+        self.division: Division | None = None
+        """None if the CPU is the first provider."""
+        if providers_before_cpu(options.config_entries):
+            from onnxjit.providers.session import divide
+
+            self.division = divide(self._model, options)
         optimize_for_session(self._model, source.origin, options)
 
     @property
@@ -155,9 +162,9 @@ class Programs(ProgramSet):
         self._builder: Builder | None = None
         self._awaits_tuning = settings.Settings.of(options.config_entries).tunes
         # A model in memory may be a decrypted secret, so nothing of it is written to the disk.
-        may_cache = (
-            options.uses_cache and self._source.path and not dump_settings(options.config_entries)
-        )
+        entries = options.config_entries
+        calls_python = dump_settings(entries) or providers_before_cpu(entries)
+        may_cache = options.uses_cache and self._source.path and not calls_python
         cache = Cache() if may_cache else None
         self._cache = cache if cache and cache.open() else None
         if self._cache:
@@ -189,10 +196,16 @@ class Programs(ProgramSet):
         self._awaits_tuning = False
 
     def providers(self) -> list[str]:
-        return [CPU_PROVIDER]
+        return [*(self._division.providers if self._division else ()), CPU_PROVIDER]
 
     def assignment_info(self) -> list[AssignedSubgraph]:
-        return []
+        from onnxjit.providers.assignment import all_on_cpu
+
+        return self._division.subgraphs if self._division else all_on_cpu(self._source.load().ir)
+
+    @property
+    def _division(self) -> Division | None:
+        return self._builder.division if self._builder else None
 
     def tuning_results(self) -> list[dict[str, Any]]:
         from onnxjit.jit.target import default
@@ -252,8 +265,11 @@ class Programs(ProgramSet):
         return self._builder
 
     def _free_model(self) -> None:
-        """Most sessions never compile again. One that does loads the model, and then keeps it."""
-        if self._builder is not None and not self._source.is_small:
+        """Most sessions never compile again. One that does loads the model, and then keeps it.
+
+        A divided model stays, so that all of its programs share the same engines.
+        """
+        if self._builder is not None and not self._source.is_small and not self._division:
             self._builder = None
             gc.collect()  # a graph is full of cycles
             memory.return_to_system()

@@ -52,6 +52,9 @@ class Facts:
         with entered(self._scopes[graph]):
             self._values[value] = T.constant(array)
 
+    def learn_twin(self, value: ir.Value, original: ir.Value) -> None:
+        self._values[value] = self._values[original]
+
     def learn_node(self, node: ir.Node) -> None:
         """Trace a node whose inputs have been traced."""
         assert node.graph is not None
@@ -61,7 +64,7 @@ class Facts:
                 [result] = node.outputs
                 if (tensor := self.tensor(result)) is not None:
                     self._values[result] = self._dequantized.setdefault(tensor, _opaque(tensor))
-            elif self._may_be_random(node):
+            elif self.may_be_random(node):
                 for result in node.outputs:
                     self._conceal(result, node)
 
@@ -93,11 +96,11 @@ class Facts:
                 shape = [fresh_symbol() if size is None else size for size in outline]
                 self._values[value] = T.parameter("", shape, tensors[0].dtype)
 
-    def _may_be_random(self, node: ir.Node) -> bool:
+    def may_be_random(self, node: ir.Node) -> bool:
         """With a seed, the trace of a random operator can look like any constant."""
         if node.op_type in _RANDOM or node.op_identifier() in self._functions:
             return True
-        return any(self._may_be_random(inner) for graph in subgraphs_of(node) for inner in graph)
+        return any(self.may_be_random(inner) for graph in subgraphs_of(node) for inner in graph)
 
     def _conceal(self, result: ir.Value, node: ir.Node) -> None:
         tensor = self.tensor(result)

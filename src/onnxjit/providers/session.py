@@ -1,0 +1,84 @@
+"""Dividing a model among the providers that a session's options name."""
+
+from __future__ import annotations
+
+import pkgutil
+import warnings
+from dataclasses import dataclass
+
+from onnxjit import errors
+from onnxjit.environment import CPU_PROVIDER, installed_providers, providers_before_cpu
+from onnxjit.graph.load import Model
+from onnxjit.graph.order import describe
+from onnxjit.graph.validate import require_support
+from onnxjit.optimize import redundancy
+from onnxjit.optimize.editor import Editor
+from onnxjit.optimize.pipeline import editing
+from onnxjit.optimize.rules import Report, sweep
+from onnxjit.options import SessionOptions
+from onnxjit.providers import steps
+from onnxjit.providers.assignment import AssignedSubgraph, assigned
+from onnxjit.providers.interface import Provider
+from onnxjit.providers.partitioner import NO_FALLBACK, Ledger, Partitioner
+from onnxjit.providers.policy import Policy
+from onnxjit.providers.settings import Settings
+from onnxjit.providers.survey import Survey
+
+_FOLDING = (redundancy.drop_unused, redundancy.fold_constants, redundancy.inline_constant_if)
+
+
+@dataclass(frozen=True)
+class Division:
+    providers: list[str]
+    """Those before the CPU that could be started."""
+    subgraphs: list[AssignedSubgraph]
+    """One for each partition, and then one for all that is left to the CPU."""
+
+
+def divide(model: Model, options: SessionOptions) -> Division:
+    """Rewrite `model` in place, so that each partition is one node."""
+    require_support(model.ir)
+    ledger = Ledger(may_fall_back=options.config_entries.get(NO_FALLBACK) != "1")
+    started = {
+        name: pair
+        for name in providers_before_cpu(options.config_entries)
+        if (pair := _start(name, options, ledger))
+    }
+    with editing(model) as editor:
+        sweep(editor, _FOLDING, (), Report())
+        for name, (provider, policy) in started.items():
+            Partitioner(editor, name, provider, policy, ledger).run()
+        rest = _left_to_cpu(editor, ledger)
+    return Division(list(started), [*ledger.taken, *([rest] if rest.nodes else [])])
+
+
+def _start(name: str, options: SessionOptions, ledger: Ledger) -> tuple[Provider, Policy] | None:
+    installed = installed_providers()
+    if name not in installed:
+        known = ", ".join([*installed, CPU_PROVIDER])
+        raise errors.InvalidArgument(f"the provider {name!r} is not available: choose from {known}")
+    settings = Settings.among(options.config_entries, name, options.intra_op_num_threads)
+    try:
+        provider: Provider = pkgutil.resolve_name(installed[name])(settings)
+    except Exception as failure:
+        ledger.fall_back(f"{name} cannot start", failure)
+        return None
+    policy = Policy(provider, settings)
+    if settings.unread:
+        message = f"{name} ignores these options: {', '.join(sorted(settings.unread))}."
+        warnings.warn(message, UserWarning, stacklevel=2)
+    return provider, policy
+
+
+def _left_to_cpu(editor: Editor, ledger: Ledger) -> AssignedSubgraph:
+    survey, nodes = Survey(editor), []
+    for node in editor.nodes():
+        if node.domain == steps.DOMAIN:
+            continue
+        refusals = (f"{provider}: {why}" for provider, why in ledger.refusals[node].items())
+        reason = "; ".join(refusals) or "no other provider was offered it"
+        if not ledger.may_fall_back and not survey.is_free(node):
+            problem = f"{describe(node)} is left to the CPU, but {NO_FALLBACK} is set ({reason})"
+            raise errors.Fail(problem)
+        nodes.append(assigned(node, reason))
+    return AssignedSubgraph(CPU_PROVIDER, tuple(nodes))

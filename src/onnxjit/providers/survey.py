@@ -1,0 +1,87 @@
+"""What the trace of a model tells of each node: its work, and whether data decides its sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from onnxjit import dims
+from onnxjit.graph.order import Scheduler, subgraphs_of
+from onnxjit.optimize.editor import Editor
+from onnxjit.tensor import Tensor
+from onnxjit.tensor.contraction import Conv, MatMul
+from onnxjit.tensor.control import Loop
+from onnxjit.tensor.core import Sizes
+from onnxjit.tensor.pointwise import Pointwise
+from onnxjit.tensor.reduction import Reduce
+from onnxjit.tensor.traversal import walk_block
+
+_TYPICAL_TRIPS = 32
+
+
+class Survey:
+    def __init__(self, editor: Editor) -> None:
+        self._facts = editor.facts
+        schedule = Scheduler()
+        self.operations: dict[ir.Node, int] = {}
+        """Arithmetic, at typical sizes. Moving data is none, since the CPU mostly need not."""
+        self.data_dependent: set[ir.Node] = set()
+        """Those with a result whose size follows from no sizes before it."""
+        symbols: set[dims.Symbol] = set()
+        self._counted: set[Tensor] = set()
+        for node in editor.nodes():
+            symbols.update(_symbols(self._tensors(schedule.reads(node))))
+            results = self._tensors(node.outputs)
+            if new := set(_symbols(results)) - symbols:
+                self.data_dependent.add(node)
+                symbols |= new
+            self.operations[node] = sum(map(_operations, self._uncounted(results)))
+            for body in subgraphs_of(node):
+                self.operations[node] += sum(self.operations.get(inner, 0) for inner in body)
+
+    def is_free(self, node: ir.Node) -> bool:
+        """Whether it leaves no code behind on the CPU."""
+        results = map(self._facts.tensor, node.outputs)
+        return all(x is not None and is_fixed(x) for x in results)
+
+    def nbytes(self, values: Iterable[ir.Value]) -> int:
+        tensors = self._tensors(values)
+        return sum(dims.typical(x.size) * x.dtype.itemsize for x in tensors if not is_fixed(x))
+
+    def _tensors(self, values: Iterable[ir.Value]) -> list[Tensor]:
+        return [x for x in map(self._facts.tensor, values) if x is not None]
+
+    def _uncounted(self, results: list[Tensor]) -> Iterator[Tensor]:
+        pending = list(results)
+        while pending:
+            if (tensor := pending.pop()) not in self._counted:
+                self._counted.add(tensor)
+                pending += tensor.sources
+                yield tensor
+
+
+def is_fixed(tensor: Tensor) -> bool:
+    """See `Port.is_fixed`."""
+    return tensor.is_fixed or isinstance(tensor.op, Sizes)
+
+
+def _symbols(tensors: Iterable[Tensor]) -> Iterator[dims.Symbol]:
+    return (symbol for x in tensors for size in x.shape for symbol in dims.symbols_of(size))
+
+
+def _operations(tensor: Tensor) -> int:
+    size = dims.typical(tensor.size)
+    match tensor.op:
+        case MatMul():
+            return 2 * size * dims.typical(tensor.sources[0].shape[-1])
+        case Conv():
+            return 2 * size * math.prod(map(dims.typical, tensor.sources[1].shape[:-1]))
+        case Reduce():
+            return dims.typical(tensor.sources[0].size)
+        case Loop(body=body):
+            return _TYPICAL_TRIPS * sum(map(_operations, walk_block(body)))
+        case Pointwise():
+            return size
+    return 0
