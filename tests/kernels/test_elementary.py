@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from native import Compiled, f32
+from native import Compiled, Input, f32
 
 from onnxjit import tensor as T
-from onnxjit.jit import elementary
+from onnxjit.jit import elementary, trigonometry
 from onnxjit.tensor.formulas import ON_ARRAYS
 
 INFO = np.finfo(np.float32)
@@ -27,9 +27,25 @@ def compiled(name, target):
     return lambda x: code.run(np.asarray(x, np.float32))[0]
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "erf", "tanh", "sigmoid"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "exp",
+        "log",
+        "erf",
+        "tanh",
+        "sigmoid",
+        "expm1",
+        "log1p",
+        "sin",
+        "cos",
+        "asin",
+        "acos",
+        "atan",
+    ],
+)
 def test_the_stated_bound_holds(runnable_target, name):
-    [bound] = re.findall(r"Within (\d+) ULP", getattr(elementary, name).__doc__)
+    [bound] = re.findall(r"Within (\d+) ULP", (vars(elementary) | vars(trigonometry))[name].__doc__)
     x = on_both_sides(np.concatenate([between(0, np.inf, 40_009), between(2**-4, 90, 499)]))
     with np.errstate(all="ignore"):
         want = ON_ARRAYS[name](x.astype(np.float64))
@@ -64,3 +80,18 @@ def test_erf_is_tighter_where_gelu_cancels(runnable_target):
     x = between(1.5, 4, 101)
     want = ON_ARRAYS["erf"](x)
     assert abs(compiled("erf", runnable_target)(x) - want).max() <= 2 * INFO.epsneg
+
+
+def test_tanh_of_doubles(runnable_target):
+    x = on_both_sides(np.geomspace(1e-12, 30, 100_001))
+    [got] = Compiled(
+        lambda x: T.apply("tanh", x), Input(("n",), T.F64), target=runnable_target
+    ).run(x)
+    assert (abs(got - np.tanh(x)) / np.spacing(abs(np.tanh(x)))).max() <= 5
+
+
+def test_remainders_are_exact(runnable_target):
+    x, y = np.random.default_rng(0).lognormal(0, 7, (2, 200_000)).astype(np.float32)
+    x[::2], y[::3] = -np.float32(x[::2] // y[::2]) * y[::2], -y[::3]
+    code = Compiled(lambda x, y: T.apply("rem", x, y), f32("n"), f32("n"), target=runnable_target)
+    np.testing.assert_array_equal(code.run(x, y)[0].view(np.int32), np.fmod(x, y).view(np.int32))

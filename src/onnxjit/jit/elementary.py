@@ -10,16 +10,20 @@ from collections.abc import Sequence
 
 from onnxjit.jit.arithmetic import (
     absolute,
+    any_lane,
     at_least,
     at_most,
     fma,
     with_lane,
     zeros_like,
 )
-from onnxjit.jit.flow import call_for
+from onnxjit.jit.flow import call_for, when
+from onnxjit.jit.memory import Variable
 from onnxjit.jit.values import (
     F32,
+    F64,
     I32,
+    I64,
     Value,
     alike,
     intrinsic,
@@ -35,6 +39,7 @@ _ROUNDER = 1.5 * 2**23
 _ALMOST_MINUS_HALF = 2**-25 - 0.5
 
 _EXP = (1.0, 1.00000596, 0.499870837, 0.1675549, 0.0390626453, 0.0116693694)
+_EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 14))
 _LOG = (
     -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
     -0.132429853, 0.129044935, -0.0762185603,
@@ -58,7 +63,7 @@ def exp(x: Value) -> Value:
     exponent = fma(x, 1 / math.log(2), _ALMOST_MINUS_HALF) + (_ROUNDER + 127)
     twos = exponent - (_ROUNDER + 127)
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
-    return _polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
+    return polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
 
 
 def log(x: Value) -> Value:
@@ -68,7 +73,7 @@ def log(x: Value) -> Value:
     twos = (bits - 0x3F3504F3) >> 23  # leaves a fraction between √½ and √2
     near_zero = (bits - (twos << 23)).view(F32) - 1
     exponent = select(subnormal, twos - 24, twos).to(F32)
-    small = fma(near_zero * near_zero, _polynomial(near_zero, _LOG), exponent * _LN2_LOW)
+    small = fma(near_zero * near_zero, polynomial(near_zero, _LOG), exponent * _LN2_LOW)
     result = fma(exponent, _LN2_HIGH, small + near_zero)
     not_positive = select(x.eq(0), literal(-math.inf, F32), math.nan)
     return select(x > 0, select(x < math.inf, result, x), not_positive)
@@ -80,7 +85,7 @@ def erf(x: Value) -> Value:
     The fit is of erfc to the power -1/16, less 1; raising it keeps that 1 apart.
     """
     size = at_most(absolute(x), 4.0)
-    odds = size * _polynomial(size, _ERF)
+    odds = size * polynomial(size, _ERF)
     for _ in range(4):
         odds *= odds + 2
     return intrinsic("copysign", odds / (odds + 1), x)
@@ -89,7 +94,7 @@ def erf(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     """Within 7 ULP."""
     x = at_least(at_most(x, _TANH_SATURATION), -_TANH_SATURATION)
-    above, below = (_polynomial(x * x, coefficients) for coefficients in _TANH)
+    above, below = (polynomial(x * x, coefficients) for coefficients in _TANH)
     return at_least(at_most(x * above / below, 1.0), -1.0)
 
 
@@ -97,6 +102,35 @@ def sigmoid(x: Value) -> Value:
     """Within 4 ULP, for normal results."""
     small = exp(-absolute(x))
     return select(x < 0, small, 1) / (1 + small)
+
+
+def expm1(x: Value) -> Value:
+    """Within 8 ULP."""
+    return select(absolute(x) < 0.7, x * polynomial(x, _EXPM1[:9]), exp(x) - 1)
+
+
+def log1p(x: Value) -> Value:
+    """Within 4 ULP. The second term makes up for the rounding of `1 + x`."""
+    whole = 1 + x
+    is_plain = (whole > 0) & (whole < math.inf)
+    return intrinsic("copysign", log(whole) + select(is_plain, (x - (whole - 1)) / whole, 0), x)
+
+
+def wide_tanh(x: Value) -> Value:
+    """For float64, within 5 ULP: `e**2x - 1` over itself plus 2."""
+    double = 2 * at_most(absolute(x), 20.0)
+    exponent = fma(double, 1 / math.log(2), 1.5 * 2**52 + 1023)
+    twos, power = exponent - (1.5 * 2**52 + 1023), (exponent.view(I64) << 52).view(F64)
+    rest = fma(twos, -1.9082149292705877e-10, fma(twos, -0.6931471803691238, double))
+    less_one = fma(power, rest * polynomial(rest, _EXPM1), power - 1)
+    return intrinsic("copysign", less_one / (less_one + 2), x)
+
+
+def from_libm_where(is_hard: Value, otherwise: Value, name: str, *operands: Value) -> Value:
+    result = Variable(otherwise)
+    with when(any_lane(is_hard)):
+        result.set_if(is_hard, from_libm(name, *operands))
+    return result.value
 
 
 def from_libm(name: str, *operands: Value) -> Value:
@@ -109,7 +143,7 @@ def from_libm(name: str, *operands: Value) -> Value:
     return result
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = literal(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)

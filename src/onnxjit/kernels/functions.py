@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from onnxjit import jit as k
-from onnxjit.jit import elementary
+from onnxjit.jit import elementary, trigonometry
 
 _VECTOR_F32 = {
     "exp": elementary.exp,
@@ -15,6 +15,13 @@ _VECTOR_F32 = {
     "erf": elementary.erf,
     "tanh": elementary.tanh,
     "sigmoid": elementary.sigmoid,
+    "expm1": elementary.expm1,
+    "log1p": elementary.log1p,
+    "sin": trigonometry.sin,
+    "cos": trigonometry.cos,
+    "asin": trigonometry.asin,
+    "acos": trigonometry.acos,
+    "atan": trigonometry.atan,
 }
 
 
@@ -36,7 +43,9 @@ def _divide(left: k.Value, right: k.Value) -> k.Value:
 
 
 def _remainder(left: k.Value, right: k.Value) -> k.Value:
-    if left.dtype.kind == "f":
+    if left.dtype == k.F32:
+        return trigonometry.fmod(left, right)
+    if left.dtype == k.F64:
         return elementary.from_libm("fmod", left, right)
     return left % _harmless(right)
 
@@ -89,5 +98,6 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "floor": partial(k.intrinsic, "floor"),
     "ceil": partial(k.intrinsic, "ceil"),
     "round": partial(k.intrinsic, "rint"),
+    "tanh": elementary.wide_tanh,
     "sigmoid": lambda x: 1 / (1 + elementary.from_libm("exp", -x)),
 }

@@ -13,6 +13,7 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.interior import Interior
 from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.transposed import copy_transposed, interleave
 from onnxjit.tuning.cpu import Choice
@@ -74,8 +75,15 @@ class Nest(Kernel):
             if self._interleaves:
                 interleave(point, self.store, (loop, start, stop), inner[0])
                 return
-            write = lambda here, value: here.store(self.store, value)  # noqa: E731
-            copy_transposed(point, self.store.value, (loop, start, stop), written, write)
+            buffer = point.job.buffer(self.store.slot, self.store.value.dtype)
+            copy_transposed(
+                point,
+                self.store.value,
+                (loop, start, stop),
+                written,
+                lambda here, value: here.store(self.store, value),
+                (buffer, self.store.offset),
+            )
             return
         for here in point.between(
             loop, start, stop, self._width if loop is self.vector_loop else 1
@@ -83,7 +91,21 @@ class Nest(Kernel):
             if inner:
                 self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
             else:
-                here.store(self.store)
+                self._store(here)
+
+    def _store(self, point: Point) -> None:
+        interior = self._interior
+        if interior is None or point.lanes.mask is not None:
+            point.store(self.store)
+            return
+        for is_inside in k.both_ways(interior.contains(point)):
+            point.store(self.store, point.value(interior.value if is_inside else self.store.value))
+
+    @cached_property
+    def _interior(self) -> Interior | None:
+        if self.vector_loop is None or self.shared_loops < len(self.loops):
+            return None
+        return Interior.of(self.store.value, self.loops, self.vector_loop)
 
     @property
     def _interleaves(self) -> bool:

@@ -176,7 +176,8 @@ def pack_panel(
         strides.densest(strides.main_strides(matrix, [columns[0], depth[0]])) is depth[0]
         and width % lanes == 0
     ):
-        copy_transposed(point, matrix, depth, columns, write)
+        place = panel + -(depth[1] * width + columns[1]), depth[0] * width + columns[0]
+        copy_transposed(point, matrix, depth, columns, write, place)
         return
     for row in k.loop(depth[1], depth[2]):
         for here in point.at({depth[0]: row}).between(

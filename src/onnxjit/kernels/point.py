@@ -17,6 +17,7 @@ from onnxjit.dims.functions import Function
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import functions, strides
 from onnxjit.kernels.base import Job
+from onnxjit.kernels.patterns import load_pattern
 from onnxjit.tensor.reduction import identity
 
 LONG_CHAIN = 12
@@ -188,10 +189,25 @@ class Point:
             return buffer[self.size(load.offset)]
         if stride == 1:
             return buffer[self.lanes.at(self.size(load.offset))]
-        if isinstance(stride, int) and abs(stride) * self.lanes.width < 2**31:
-            steps = k.vector([lane * stride for lane in range(self.lanes.width)], k.I32)
-            return self.address(load).gather(steps, self.lanes.mask)
-        return buffer.gather(k.as_value(self.each_lane(load.offset)), self.lanes.mask)
+        loop, width = self.loop, self.lanes.width
+        if loop is None or self._is_gathered(load.symbols):
+            return self._gather(load)
+        if pattern := strides.lane_pattern(load.offset, loop, width):
+            if max(map(abs, pattern)) < 2**31:
+                return load_pattern(self.address(load), pattern, self.lanes.mask)
+        elif self.lanes.mask is None and strides.step_range(load.offset, loop)[1] <= 1:
+            # An index that is clamped, mirrored or wrapped runs straight in most vectors.
+            first = self.size(load.offset)
+            last = self.at({loop: self.lanes.start + width - 1}).size(load.offset)
+            result = k.Variable(k.literal(0, load.dtype, width))
+            for is_straight in k.both_ways(k.as_value(last - first).eq(width - 1)):
+                result.value = buffer[self.lanes.at(first)] if is_straight else self._gather(load)
+            return result.value
+        return self._gather(load)
+
+    def _gather(self, load: E.Load) -> k.Value:
+        offsets = k.as_value(self.each_lane(load.offset))
+        return self.job.buffer(load.slot, load.dtype).gather(offsets, self.lanes.mask)
 
     def _check(self, checked: E.Checked) -> k.Value:
         given, limit = self.value(checked.index), self.job.size(checked.limit)

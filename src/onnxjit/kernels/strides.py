@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from onnxjit import dims
 from onnxjit.dims import Size, Symbol
+from onnxjit.dims.functions import Max, Min, Quotient
+from onnxjit.dims.polynomial import Atom, terms_of
 from onnxjit.kernels import expr
 from onnxjit.kernels.expr import Expr, Let, Load
+
+_ANY_STEP = -math.inf, math.inf
 
 
 def lane_stride(offset: Size, loop: Symbol, width: int) -> Size | None:
@@ -18,6 +23,51 @@ def lane_stride(offset: Size, loop: Symbol, width: int) -> Size | None:
     block, lane = dims.symbol("#block"), dims.counter("#lane", width)
     stride = dims.stride_along(dims.substitute(offset, {loop: block * width + lane}), lane)
     return stride if isinstance(stride, int) else None
+
+
+def lane_pattern(offset: Size, loop: Symbol, width: int) -> list[int] | None:
+    """How far each lane lies from the first, if that is the same for every such vector."""
+    if isinstance(stride := dims.stride_along(offset, loop), int):
+        return [lane * stride for lane in range(width)]
+    start = dims.symbol("#block") * width
+    first, pattern = dims.substitute(offset, {loop: start}), [0]
+    for lane in range(1, width):
+        distance = dims.substitute(offset, {loop: start + lane}) - first
+        if not isinstance(distance, int):
+            return None
+        pattern.append(distance)
+    return pattern
+
+
+def step_range(size: Size, loop: Symbol) -> tuple[float, float]:
+    """Bounds on how much `size` changes in one step of `loop`."""
+    low, high = 0.0, 0.0
+    for monomial, coefficient in terms_of(size).items():
+        moving = [atom for atom in monomial if loop in atom.symbols]
+        if len(moving) > 1:
+            return _ANY_STEP
+        if moving:
+            factor = coefficient * dims.product(a for a in monomial if a is not moving[0])
+            corners = [
+                a * b if a and b else 0
+                for a in dims.bounds(factor)
+                for b in _steps_of(moving[0], loop)
+            ]
+            low, high = low + min(corners), high + max(corners)
+    return low, high
+
+
+def _steps_of(atom: Atom, loop: Symbol) -> tuple[float, float]:
+    match atom:
+        case Symbol():
+            return 1, 1
+        case Min() | Max():
+            lows, highs = zip(*(step_range(size, loop) for size in atom.arguments), strict=True)
+            return min(lows), max(highs)
+        case Quotient(arguments=(dividend, divisor)) if loop not in dims.symbols_of(divisor):
+            low, high = step_range(dividend, loop)
+            return min(low, 0), max(high, 0)
+    return _ANY_STEP
 
 
 def typical_stride(offset: Size, loop: Symbol) -> float:

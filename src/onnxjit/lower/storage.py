@@ -17,12 +17,13 @@ from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Dense, Launch, Step
 from onnxjit.lower.tunable import POINTWISE, Site
 from onnxjit.tensor import Tensor
-from onnxjit.tensor.movement import Concat, View
+from onnxjit.tensor.movement import Concat, Remap, Reshape, View
 from onnxjit.tensor.scope import Check
 from onnxjit.tuning import Tuner
 from onnxjit.tuning.cpu import Choice
 
 _MANY_PIECES = 16
+_LONG_ROW = 16
 _START, _LENGTH = dims.symbol("#start"), dims.symbol("#length")
 """Where one of many pieces goes. With this left out of the code, they can share a kernel."""
 
@@ -72,6 +73,11 @@ class Storage:
         """Write `tensor` into memory, even if it is there already."""
         if isinstance(tensor.op, Concat) and tensor not in self.placements:
             return self._join(tensor, demand)
+        if self._is_reshaped_copy(tensor):
+            # In the shape that it had before, its index needs no division.
+            buffer, [before] = new_buffer(tensor), tensor.sources
+            self._write(before, in_order(buffer, before.shape), tensor)
+            return in_order(buffer, tensor.shape)
         _, index, value = self.element(tensor)
         order = natural_order(value, index, demand)
         is_first = tensor not in self.placements and demand is not Demand.DENSE
@@ -100,6 +106,20 @@ class Storage:
                 self._begun[join] = whole, order
                 return _piece_of(join, join.sources.index(piece), whole)
         return None
+
+    def _is_reshaped_copy(self, tensor: Tensor) -> bool:
+        """As a tiling is, of something in memory with long rows."""
+        if not isinstance(tensor.op, Reshape) or tensor in self.placements:
+            return False
+        [before] = tensor.sources
+        if not isinstance(before.op, Remap) or before.rank <= tensor.rank:
+            return False
+        base = self._existing(before)
+        return (
+            base is not None
+            and base.meets(Demand.ROWS, before.shape)
+            and dims.typical(before.shape[-1]) >= _LONG_ROW
+        )
 
     def _join(self, join: Tensor, demand: Demand) -> Placement:
         if join in self._begun:

@@ -31,6 +31,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     second: list[Rule] = [
         partial(narrow.in_integers, target),
         algebra.few_columns_as_sums,
+        algebra.one_row_as_a_sum,
         reductions.reduce_rows_first,
     ]
     if precision == "bf16" and target.has_fast_bfloats:

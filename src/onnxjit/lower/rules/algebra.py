@@ -106,3 +106,13 @@ def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tenso
     if weights.is_fixed:
         weights = T.constant(evaluate_fixed(weights))
     return T.reduce("add", windows * weights, range(2 + space, windows.rank), keepdims=False)
+
+
+def one_row_as_a_sum(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """A matrix that is no weight must be packed for a tile, which a single row does not repay."""
+    if not isinstance(product.op, MatMul) or product.dtype != T.F32:
+        return None
+    left, right = sources
+    if right.is_fixed or right.rank > 2 or left.size != left.shape[-1]:
+        return None
+    return T.reshape(T.reduce("add", T.reshape(left, (left.size, 1)) * right, [0]), product.shape)
