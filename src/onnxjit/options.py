@@ -132,10 +132,12 @@ class RunOptions:
         "only_execute_path_to_fetches",
     )  # fmt: skip
 
-    def __init__(self, *, terminate: bool = False) -> None:
+    def __init__(
+        self, *, terminate: bool = False, config_entries: Mapping[str, str] | None = None
+    ) -> None:
         self.cancel = np.array([terminate], np.int64)
         """The word that running programs watch."""
-        self.config_entries: dict[str, str] = {}
+        self.config_entries = dict(config_entries or {})
         self.log_severity_level, self.log_verbosity_level, self.logid = -1, 0, ""
         self.only_execute_path_to_fetches = False
 

@@ -158,7 +158,7 @@ def value_at(address: int, element_type: ElementType, shape: Sequence[int]) -> O
     if address <= 0:
         raise errors.InvalidArgument(f"a buffer cannot lie at the address {address}")
     memory = (ctypes.c_char * length).from_address(int(address))
-    return OrtValue(np.frombuffer(memory, dtype).reshape(shape))
+    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
 
 
 def require_cpu(device_type: str) -> None:
