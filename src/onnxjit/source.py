@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxjit import errors
+from onnxjit.graph.external import locate
 from onnxjit.runtime import pieces
 from onnxjit.runtime.program_file import MAGIC
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 SMALL = 4 << 20
 """A model of up to this many bytes is simply kept in memory."""
 _PIECE = 1 << 20
+_LONGEST_READ = 0x7FFFF000
+"""Linux returns no more from one call."""
 
 
 class Source:
@@ -92,7 +95,8 @@ class Source:
         if self._content is not None:
             return self._content
         try:
-            content = self._read(0, self._size)
+            starts = range(0, self._size, _LONGEST_READ)
+            content = b"".join(self._read(n, min(_LONGEST_READ, self._size - n)) for n in starts)
         except OSError as failure:
             raise self._unreadable(failure) from failure
         if digest_of(content) != self.digest:
@@ -101,14 +105,11 @@ class Source:
 
     def _digest_beside(self, location: str) -> str | None:
         assert self.path is not None
-        path = self.path.parent / location
         try:
-            if not path.is_file():
-                return None
-            with path.open("rb") as file:
+            with locate(self.path, location).open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 return _digest(lambda start, count: os.pread(file.fileno(), count, start), size)
-        except (OSError, ValueError):
+        except (OSError, errors.Error):
             return None
 
     def _unreadable(self, failure: OSError) -> Exception:

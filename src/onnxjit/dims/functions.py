@@ -22,15 +22,20 @@ from onnxjit.dims.polynomial import (
 )
 
 _PROOF_DEPTH = 10
+_DEEPEST_SPELLED = 12
+"""Arguments share their parts, so the text of a deep function would be exponentially long."""
 
 
 class Function(Atom):
     """A function of other sizes that could not be simplified."""
 
     arguments: tuple[Size, ...]
+    depth: int
 
     def _define(self, *arguments: Size) -> None:  # type: ignore[override]
         self.arguments = arguments
+        inner = (atom for size in arguments if isinstance(size, Dim) for atom in size.atoms)
+        self.depth = 1 + max((a.depth for a in inner if isinstance(a, Function)), default=0)
         self.symbols = symbols_of(*arguments)
         self.typical = typical(self.apply(*map(typical, arguments)))
         self.low, self.high = self._bounds(*map(bounds, arguments))
@@ -45,7 +50,8 @@ class Function(Atom):
         return _BUILDERS[type(self)](*arguments)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__.lower()}({', '.join(map(str, self.arguments))})"
+        listed = ", ".join(map(str, self.arguments)) if self.depth <= _DEEPEST_SPELLED else "..."
+        return f"{type(self).__name__.lower()}({listed})"
 
 
 class Quotient(Function):

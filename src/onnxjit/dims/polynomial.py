@@ -10,6 +10,8 @@ from numbers import Integral
 from typing import ClassVar, Self, TypeAlias
 from weakref import WeakValueDictionary
 
+from onnxjit import limits
+
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "Mapping[Monomial, int]"
 
@@ -234,6 +236,7 @@ def _is_size(value: object) -> bool:
 
 @remembered
 def _multiply(left: Dim, right: Size) -> Size:
+    limits.TERMS.check(len(left.terms) * len(terms_of(right)))
     product: dict[Monomial, int] = {}
     for second, second_factor in terms_of(right).items():
         for first, first_factor in left.terms.items():

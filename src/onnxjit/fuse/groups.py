@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from onnxjit import dims
 from onnxjit.dims import Dim, Index, Size, Symbol
-from onnxjit.dims.functions import Function
+from onnxjit.dims.functions import Function, Step
 from onnxjit.fuse.epilogues import find_epilogues, keeps_elements
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.reads import fold_index, fold_loops, source_indices
@@ -79,7 +79,7 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
         if not is_expression(tensor):
             continue
         reason = _demand(graph, tensor) or exits.get(tensor)
-        if is_tangled := any(_nesting(use.index, use.loops) > _DEEPEST_INDEX for use in mine):
+        if is_tangled := any(map(_is_tangled, mine)):
             graph.demands[tensor] = Demand.DENSE
             reason = "its readers' indices have grown too involved"
         if is_tangled or tensor in exits or not (isinstance(tensor.op, View) or not tensor.sources):
@@ -95,6 +95,13 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
                 uses[source].append(source_use)
     record(reversed(groups.values()))
     return groups
+
+
+def _is_tangled(use: _Use) -> bool:
+    # Each broadcast of a size that may be 1 multiplies the index by one more step.
+    terms = (term for entry in use.index if isinstance(entry, Dim) for term in entry.terms)
+    steps = max((sum(isinstance(atom, Step) for atom in term) for term in terms), default=0)
+    return max(steps, _nesting(use.index, use.loops)) > _DEEPEST_INDEX
 
 
 def _nesting(sizes: Sequence[Size], loops: Sequence[Symbol]) -> int:

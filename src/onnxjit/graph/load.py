@@ -16,8 +16,10 @@ from google.protobuf.message import DecodeError
 from onnxjit import errors
 from onnxjit.graph import wire
 from onnxjit.graph.collector import collector_paused
+from onnxjit.graph.expansion import require_bounded
 from onnxjit.graph.ort_format import is_ort_format, read_ort
 from onnxjit.graph.signature import read_signature
+from onnxjit.graph.validate import require_well_formed
 from onnxjit.graph.weights import WeightReader, densify, refuse_lfs_pointer
 from onnxjit.runtime.signature import Signature
 from onnxjit.tensor import Array
@@ -65,6 +67,8 @@ def from_proto(
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError) as failure:
         raise errors.InvalidGraph(f"the model is malformed: {_first_cause(failure)}") from failure
+    require_bounded(model)
+    require_well_formed(model)
     _read_weights(model, reader)
     return Model(model, signature, frozenset(reader.locations))
 
@@ -89,7 +93,11 @@ def _parse(file: BinaryIO, parser: _Parser, what: str) -> _Parsed:
         else:
             proto, embedded = parser(file, length)
     except DecodeError as failure:
-        raise errors.InvalidProtobuf(f"{what} is not an ONNX model, or is cut short") from failure
+        is_deep = "MaxDepth" in str(failure)
+        problem = (
+            "nests too deeply for protobuf" if is_deep else "is not an ONNX model, or is cut short"
+        )
+        raise errors.InvalidProtobuf(f"{what} {problem}") from failure
     if not proto.HasField("graph"):
         raise errors.InvalidProtobuf(f"{what} is not an ONNX model: it has no graph")
     if not proto.opset_import:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from onnxjit import errors
+from onnxjit import errors, limits
 from onnxjit.runtime.signature import DeclaredShape, ModelMetadata, NodeArg, Signature
 from onnxjit.tensor import DType
 
@@ -17,6 +17,7 @@ def read_signature(model: onnx.ModelProto) -> Signature:
     initialized = {tensor.name for tensor in graph.initializer}
     inputs = [_describe(info) for info in graph.input]
     for arg in inputs:
+        limits.RANK.check(len(arg.declared_shape or ()), f"the input {arg.name!r}")
         if not arg.dtype_name and arg.name not in initialized:
             raise errors.InvalidGraph(f"the input {arg.name!r} has no type that can be fed")
     overridable = [arg for arg in inputs if arg.name in initialized and arg.dtype_name]

@@ -45,7 +45,7 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
     tracer = Tracer(model.ir)
     variant = first_variant(model.signature, feed, speculate=speculate)
     while True:
-        with collector_paused(), T.tracing(speculate=variant.speculate):
+        with _reporting_exhaustion(), collector_paused(), T.tracing(speculate=variant.speculate):
             inputs = traced_inputs(model, variant)
             try:
                 traced = _trace(model, tracer, variant, inputs)
@@ -59,6 +59,17 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
             else:
                 yield traced
                 return
+
+
+@contextmanager
+def _reporting_exhaustion() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as failure:
+        problem = f"there is not enough memory to compile the model: {failure}"
+        raise errors.RuntimeException(problem) from failure
+    except RecursionError as failure:
+        raise errors.NotImplemented("the model nests too deeply to be compiled") from failure
 
 
 def inferred_outputs(model: Model, traced: Traced) -> tuple[NodeArg, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnxjit import errors
+from onnxjit import errors, limits
 from onnxjit import tensor as T
 from onnxjit.graph import standard, validate
 from onnxjit.graph.order import Scheduler, describe
@@ -19,7 +20,6 @@ from onnxjit.ops import registry
 from onnxjit.ops.values import Subgraph, Value
 from onnxjit.tensor.scope import current_scope
 
-_DEEPEST_CALL = 64
 _IDENTITY = (registry.ONNX, "Identity", "")
 
 
@@ -32,7 +32,8 @@ class _Frame:
     caller: str = ""
     is_standard: bool = False
     """Users never wrote the nodes of a standard function, so messages name only its caller."""
-    depth: int = 0
+    retraced_bodies: int = 0
+    """How many of the subgraphs around it are being traced anew. Each doubles the work."""
 
     def origin(self, node: ir.Node) -> str:
         if self.is_standard:
@@ -135,8 +136,6 @@ class Tracer:
         *,
         is_standard: bool,
     ) -> list[Value]:
-        if frame.depth >= _DEEPEST_CALL:
-            raise errors.InvalidGraph(f"the function {function.name} calls itself without end")
         if len(inputs) > len(function.inputs):
             refuse(f"expected at most {len(function.inputs)} inputs, got {len(inputs)}")
         defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
@@ -146,7 +145,6 @@ class Tracer:
             attributes={**defaults, **attributes},
             caller=current_scope().origin,
             is_standard=is_standard,
-            depth=frame.depth + 1,
         )
         values: dict[ir.Value, Value] = dict.fromkeys(function.inputs)
         values.update(zip(function.inputs, inputs, strict=False))
@@ -165,13 +163,16 @@ class Tracer:
     def _subgraph(self, graph: ir.Graph, values: dict[ir.Value, Value], frame: _Frame) -> Subgraph:
         outer = self._schedule(graph).captured
         formal = [value for value in graph.inputs if not value.is_initializer()]
+        earlier_traces = itertools.count()
 
         def trace(inputs: Sequence[Value], captured: Sequence[Value]) -> list[Value]:
             if len(inputs) != len(formal):
                 refuse(f"its subgraph must take {len(inputs)} inputs, but takes {len(formal)}")
             self.subgraph_calls[graph].append(inputs)
             known = dict(zip((*formal, *outer), (*inputs, *captured), strict=True))
-            return self._graph(graph, known, frame)
+            retraced = frame.retraced_bodies + bool(next(earlier_traces))
+            limits.RESHAPING_LOOPS.check(retraced, current_scope().origin)
+            return self._graph(graph, known, replace(frame, retraced_bodies=retraced))
 
         captured = tuple(_look_up(value, values) for value in outer)
         ranks = tuple(len(value.shape or ()) for value in formal)

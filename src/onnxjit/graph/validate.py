@@ -6,13 +6,15 @@ import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
+import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from onnxjit import errors
 from onnxjit import tensor as T
+from onnxjit.graph.order import describe
 from onnxjit.graph.standard import find_schema, has_body
 from onnxjit.ops import registry
 from onnxjit.ops.values import Boxed, TensorList, Value
@@ -26,6 +28,18 @@ def read_opsets(imports: Mapping[str, int], outer: Mapping[str, int]) -> dict[st
     """The version of each domain. One that is not imported has the version of `outer`."""
     opsets = {domain.removeprefix("ai.onnx") and domain: n for domain, n in imports.items()}
     return {**outer, **opsets}
+
+
+def require_well_formed(model: ir.Model) -> None:
+    """The optimizer sees nodes before they are traced, and relies on the standard's forms."""
+    opsets = read_opsets(model.opset_imports, registry.NEWEST_OPSETS)
+    with T.tracing() as scope:
+        for node in model.graph.all_nodes():
+            opset = opsets.get(node.domain, 1)
+            schema = find_schema(node.domain, node.op_type, opset)
+            if schema is not None and opset <= registry.NEWEST_OPSETS.get(node.domain, 0):
+                scope.origin = describe(node)
+                standard_contract(schema).check_form(node, node.attributes)
 
 
 def require_support(model: ir.Model) -> None:
@@ -59,6 +73,15 @@ def _unsupported(
             yield f"{domain or 'ai.onnx'}.{name} (opset {opset})"
 
 
+class _Types(NamedTuple):
+    """Those that one input may have."""
+
+    names: str
+    """All of them, joined."""
+    variable: str | None
+    """Inputs that share one have the same type."""
+
+
 @dataclass(frozen=True)
 class Contract:
     """What a node must bring to an operator."""
@@ -66,8 +89,8 @@ class Contract:
     least_inputs: int
     most_inputs: int
     required_inputs: Mapping[int, str]
-    input_types: Sequence[str]
-    """Each input's possible types, joined; empty if they are unknown."""
+    input_types: Sequence[_Types]
+    """Empty if they are unknown. The last stands for all further inputs."""
     attributes: Mapping[str, int | None] | None
     """The type of each, if that is known. None allows any attribute."""
     required_attributes: frozenset[str]
@@ -75,13 +98,19 @@ class Contract:
     def check(
         self, node: ir.Node, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]
     ) -> None:
-        if len(inputs) < self.least_inputs:
-            refuse(f"expected at least {self.least_inputs} inputs, got {len(inputs)}")
-        if len(inputs) > self.most_inputs:
-            refuse(f"expected at most {self.most_inputs} inputs, got {len(inputs)}")
-        for position, value in enumerate(inputs):
-            if not isinstance(value, T.Tensor) or value.dtype == T.OBJECT:
-                self._check_unusual_input(node, position, value)
+        self.check_form(node, attributes)
+        if self.input_types:
+            self._check_types(inputs)
+
+    def check_form(self, node: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:
+        given = [n for n, value in enumerate(node.inputs) if value is not None]
+        count = max(given, default=-1) + 1
+        if count < self.least_inputs:
+            refuse(f"expected at least {self.least_inputs} inputs, got {count}")
+        if count > self.most_inputs:
+            refuse(f"expected at most {self.most_inputs} inputs, got {count}")
+        for position in self.required_inputs.keys() - given:
+            refuse(f"the input {self.required_inputs[position]!r} cannot be left out")
         for name in self.required_attributes - attributes.keys():
             refuse(f"the attribute {name!r} is missing")
         if self.attributes is None:
@@ -94,20 +123,34 @@ class Contract:
                 kinds = f"{ir.AttributeType(wanted).name}, but is {attribute.type.name}"
                 refuse(f"the attribute {name!r} must be of type {kinds}")
 
-    def _check_unusual_input(self, node: ir.Node, position: int, value: Value) -> None:
-        if value is None:
-            if node.inputs[position] is None and position in self.required_inputs:
-                refuse(f"the input {self.required_inputs[position]!r} cannot be left out")
-        elif self.input_types:
+    def _check_types(self, inputs: Sequence[Value]) -> None:
+        """Any width will do where the standard allows a kind of number, such as floats."""
+        dtypes: dict[str, T.DType] = {}
+        for position, value in enumerate(inputs):
+            if value is None:
+                continue
+            names, variable = self.input_types[min(position, len(self.input_types) - 1)]
             needed, what = _type_word(value)
-            if needed not in self.input_types[min(position, len(self.input_types) - 1)]:
+            if needed not in names:
                 refuse(f"input {position} cannot be {what}")
+            if variable and isinstance(value, T.Tensor):
+                first = dtypes.setdefault(variable, value.dtype)
+                if first != value.dtype:
+                    refuse(f"its inputs must have one type, but are {first} and {value.dtype}")
+
+
+@functools.cache
+def _element_word(dtype: T.DType) -> tuple[str, str]:
+    if dtype == T.OBJECT:
+        return "string", "a tensor of strings"
+    kind = next(word for word in ("bool", "int", "float", "complex") if word in dtype.name)
+    return kind, f"a tensor of {dtype}"
 
 
 def _type_word(value: T.Tensor | TensorList | Boxed) -> tuple[str, str]:
     """A part of the name of its type, and the same in plain words."""
     if isinstance(value, T.Tensor):
-        return "string", "a tensor of strings"
+        return _element_word(value.dtype)
     kind = "seq" if isinstance(value, TensorList) else value.content.kind
     if kind == "map":
         return "map(", "a map"
@@ -128,10 +171,20 @@ def standard_contract(schema: OpSchema) -> Contract:
         max((n + 1 for n in range(schema.min_input) if options[n] != kinds.Optional), default=0),
         schema.max_input,
         {n: formal.name for n, formal in enumerate(schema.inputs) if options[n] == kinds.Single},
-        [" ".join(formal.types) for formal in schema.inputs],
+        [_types_of(formal, schema) for formal in schema.inputs],
         {name: dense if kind == sparse else kind for name, kind in attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
+
+
+def _types_of(formal: OpSchema.FormalParameter, schema: OpSchema) -> _Types:
+    """What the newest version of the operator allows is allowed in the older ones too."""
+    newest = onnx.defs.get_schema(schema.name, schema.domain)
+    twins = [formal, *(other for other in newest.inputs if other.name == formal.name)]
+    names = " ".join(name for twin in twins for name in twin.types)
+    is_variable = formal.type_str not in formal.types
+    is_shared = is_variable and formal.is_homogeneous and twins[-1].type_str == formal.type_str
+    return _Types(names, formal.type_str if is_shared else None)
 
 
 @functools.cache

@@ -12,11 +12,12 @@ import onnx
 import onnx_ir as ir
 
 from onnxjit import errors
+from onnxjit.graph.external import locate
 from onnxjit.tensor import Array
 
 _LFS_POINTER = b"version https://git-lfs"
 _LARGEST_DENSIFIED = 2**31
-"""The most bytes that a protobuf can hold."""
+"""The most bytes that a protobuf can hold, for all of a model's sparse tensors together."""
 
 
 def refuse_lfs_pointer(content: bytes | mmap.mmap, what: str) -> None:
@@ -34,6 +35,7 @@ class WeightReader:
         self._model_path, self._embedded = model_path, embedded
         self.locations: set[str] = set()
         """Those of the external files that it has read."""
+        self.densified_bytes = 0
         self._files: dict[Path, bytes | mmap.mmap] = {}
 
     def read(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -77,11 +79,13 @@ class WeightReader:
         return np.require(raw.view(tensor.dtype.numpy()).reshape(shape), requirements=["ALIGNED"])
 
     def _open(self, location: str) -> bytes | mmap.mmap:
-        path = self._locate(location)
+        if self._model_path is None:
+            raise errors.NoSuchFile(
+                f"the model keeps its weights in {location!r}, so load it by its path, not as bytes"
+            )
+        path = locate(self._model_path, location)
         self.locations.add(location)
         if path not in self._files:
-            if not path.is_file():
-                raise errors.NoSuchFile(f"the model's external data {path} does not exist")
             try:
                 with path.open("rb") as file:
                     self._files[path] = (
@@ -93,19 +97,6 @@ class WeightReader:
                 raise errors.NoSuchFile(f"cannot read {path}: {failure.strerror}") from failure
             refuse_lfs_pointer(self._files[path], str(path))
         return self._files[path]
-
-    def _locate(self, location: str) -> Path:
-        if self._model_path is None:
-            raise errors.NoSuchFile(
-                f"the model keeps its weights in {location!r}, so load it by its path, not as bytes"
-            )
-        folder = self._model_path.parent
-        path = (folder / location).resolve()
-        # In Hugging Face's cache the model and its data are both links into one other folder.
-        allowed = (folder.resolve(), self._model_path.resolve().parent)
-        if Path(location).is_absolute() or not any(map(path.is_relative_to, allowed)):
-            raise errors.InvalidGraph(f"the external data {location!r} is outside {folder}")
-        return path
 
 
 def to_array(tensor: ir.TensorProtocol) -> Array:
@@ -123,7 +114,8 @@ def densify(sparse: onnx.SparseTensorProto, reader: WeightReader) -> onnx.Tensor
     )
     shape, name = tuple(sparse.dims), sparse.values.name
     try:
-        if math.prod(shape) * values.itemsize >= _LARGEST_DENSIFIED:
+        reader.densified_bytes += math.prod(shape) * values.itemsize
+        if reader.densified_bytes >= _LARGEST_DENSIFIED:
             raise ValueError(f"its shape {shape} is too large")
         dense = (
             np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)

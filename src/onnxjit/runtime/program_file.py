@@ -30,6 +30,9 @@ _HEADER = struct.Struct("<8sIIQQ")
 """The magic and the version; and the description's CRC-32, offset and size."""
 _OBJECT_HEADER = object.__basicsize__
 """A program's Python entry point has this built in. It is larger where there is no GIL."""
+_SIGNS_OF_DAMAGE = (
+    ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, struct.error
+)  # fmt: skip
 
 
 @contextmanager
@@ -106,5 +109,5 @@ class ProgramFile:
     def _reporting_damage(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, TypeError, struct.error) as failure:
+        except _SIGNS_OF_DAMAGE as failure:
             raise errors.InvalidProgram(f"{self._file.name} is damaged: {failure}") from failure

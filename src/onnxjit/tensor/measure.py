@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxjit import dims
+from onnxjit import dims, limits
 from onnxjit.dims import Dim, Size, Symbol
 from onnxjit.dims.functions import Function
 from onnxjit.tensor.core import (
@@ -78,7 +78,7 @@ def static_size(size: Size, what: str) -> int:
 
 def sizes_of(x: Tensor, what: str) -> list[Size]:
     """The elements of a short integer tensor. Those that are data become new symbols."""
-    static_size(x.size, f"the length of {what}")
+    limits.SIZES.check(static_size(x.size, f"the length of {what}"), current_scope().origin)
     return list(_sizes(x, _DEEPEST_ARITHMETIC).flat)
 
 

@@ -27,6 +27,7 @@ from onnxjit.tensor.movement import View, broadcast_shapes, expand
 from onnxjit.tensor.scope import assume, require
 
 _LARGE, _SHORT_AXIS = 1 << 12, 4
+_MOST_FACTORS = 128
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Pointwise(Primitive):
         if formula is None:
             return None
         result = np.asarray(np.frompyfunc(formula, len(sources), 1)(*sources), OBJECT)
-        return None if any(size is None for size in result.flat) else result
+        return None if any(size is None or _is_long(size) for size in result.flat) else result
 
     def _on_sizes(self, dtype: DType) -> Callable[..., Size | None] | None:
         if dtype == BOOL:
@@ -63,6 +64,11 @@ class Pointwise(Primitive):
         if dtype.kind != "i" or dtype.itemsize < 4:
             return None  # sizes do not wrap around
         return (lambda size: size) if self.name == "cast" else formulas.ON_SIZES.get(self.name)
+
+
+def _is_long(size: Size) -> bool:
+    """Each product can square a formula's length, so a long one is left to run as arithmetic."""
+    return isinstance(size, Dim) and sum(map(len, size.terms)) > _MOST_FACTORS
 
 
 def _in_long_runs(function: Callable[..., Array], sources: Sequence[Array]) -> Array:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit.dims import Size, Symbol
-from onnxjit.tensor.core import Evaluation, Tensor, node
+from onnxjit.tensor.core import Constant, Evaluation, Tensor, node
 from onnxjit.tensor.dtypes import Array
 from onnxjit.tensor.scope import Block, Check, nested_scope
 
 Rule: TypeAlias = Callable[[Tensor, Sequence[Tensor]], Tensor | None]
 """Given a tensor and its rewritten sources, returns its replacement, or None to keep it."""
+
+_GROWTH_OF_WEIGHTS = 32
+"""From two bits each to eight bytes."""
 
 
 def walk(roots: Iterable[Tensor]) -> list[Tensor]:
@@ -41,6 +45,13 @@ def walk_block(block: Block) -> list[Tensor]:
 
 def evaluate_fixed(tensor: Tensor) -> Array:
     """The value of a tensor that `is_fixed`."""
+    parts = walk([tensor])
+    stored = sum(part.op.array.nbytes for part in parts if isinstance(part.op, Constant))
+    for part in parts:
+        # NumPy refuses a shape whose other sizes are huge even if one is 0.
+        nbytes = math.prod(dims.typical(n) or 1 for n in part.shape) * part.dtype.itemsize
+        if nbytes > _GROWTH_OF_WEIGHTS * stored:
+            limits.COMPUTED_BYTES.check(nbytes, part.origin)
     return evaluate(Block((), (tensor,), (), ()), [], {})[0]
 
 

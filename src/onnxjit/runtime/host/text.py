@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxjit import limits
+
 CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "LOWER": str.lower,
     "UPPER": str.upper,
@@ -42,6 +44,8 @@ _RE2_CLASS_PIECE = re.compile(f"{_ESCAPE}|{_POSIX_CLASS}", re.DOTALL)
 
 
 def concatenate(left: NDArray[Any], right: NDArray[Any]) -> Any:
+    longest = (max(map(len, side.flat), default=0) for side in (left, right))
+    limits.STRING_LENGTH.check(sum(longest))
     return left + right
 
 

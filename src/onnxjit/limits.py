@@ -1,0 +1,29 @@
+"""How much a model may ask of the compiler. docs/limits.md lists the same numbers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from onnxjit import errors
+
+
+class Limit(NamedTuple):
+    most: int
+    what: str
+
+    def check(self, count: int, origin: str = "") -> None:
+        if count > self.most:
+            raise errors.NotImplemented(
+                f"{origin or 'the model'} is past a limit of onnxjit: {count:,} {self.what},"
+                f" where the most is {self.most:,}"
+            )
+
+
+NODES = Limit(500_000, "nodes once its functions are inlined")
+NESTING = Limit(40, "levels of subgraphs and function calls")
+RESHAPING_LOOPS = Limit(8, "nested loops whose states change in size")
+RANK = Limit(64, "axes of one tensor")
+SIZES = Limit(65_536, "entries in a list of sizes or axes")
+TERMS = Limit(16_384, "terms in the formula of one size")
+COMPUTED_BYTES = Limit(2**31, "bytes in a constant that is computed from far smaller ones")
+STRING_LENGTH = Limit(2**26, "characters in a string that it joins")
