@@ -12,6 +12,7 @@ import typer
 from onnxjit import errors
 from onnxjit.cli import common
 from onnxjit.cli.inputs import make_feed
+from onnxjit.environment import CPU_PROVIDER
 from onnxjit.options import SessionOptions
 from onnxjit.programs import Builder
 from onnxjit.runtime import cpu, program_file
@@ -45,10 +46,15 @@ def compile_model(
     c_library: Annotated[
         bool, typer.Option("--c-library", help="Write a shared library and its header.")
     ] = False,
+    providers: Annotated[list[str] | None, typer.Option("--provider", hidden=True)] = None,
 ) -> None:
     """Compile a model to a file, which `onnxjit.load_compiled` runs with NumPy alone."""
     from onnxjit.jit.target import default
 
+    if others := sorted(set(providers or ()) - {CPU_PROVIDER}):
+        raise errors.InvalidArgument(
+            f"a compiled file holds code for the CPU alone, and cannot use {', '.join(others)}"
+        )
     targets = [cpu.named(name, "--cpu") for name in dict.fromkeys(cpus or ())] or [default()]
     if c_library and (len(targets) > 1 or len(examples or ()) > 1):
         raise errors.InvalidArgument("a C library holds one program: give one --cpu and --example")

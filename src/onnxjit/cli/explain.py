@@ -10,6 +10,8 @@ import typer
 from onnxjit import errors
 from onnxjit.cli import common
 from onnxjit.cli.inputs import given_shapes, make_feed
+from onnxjit.environment import PROVIDERS_ENTRY
+from onnxjit.options import SessionOptions, provider_entry
 from onnxjit.runtime.feeds import check_feed
 
 
@@ -22,6 +24,14 @@ def explain(
     ] = None,
     shapes: common.Shapes = None,
     parallel: Annotated[bool, typer.Option("--parallel", help="Plan as for ORT_PARALLEL.")] = False,
+    providers: Annotated[
+        list[str] | None,
+        typer.Option("--provider", metavar="NAME", help="Offer it the nodes before the CPU."),
+    ] = None,
+    provider_options: Annotated[
+        list[str] | None,
+        typer.Option("--provider-option", metavar="KEY=VALUE", help="For each --provider."),
+    ] = None,
     is_full: Annotated[
         bool, typer.Option("--all", help="List every step, node and buffer.")
     ] = False,
@@ -51,6 +61,7 @@ def explain(
         loaded,
         given_shapes(signature.inputs, *given),
         lambda: check_feed(signature, make_feed(signature.inputs, *given)),
+        _options_for(providers or [], provider_options or []),
     )
     report = analysis.report(str(model), parallel=parallel)
     common.print_out(render_text(report, is_full=is_full))
@@ -60,6 +71,16 @@ def explain(
         code = listings(analysis.steps, analysis.target, as_assembly=dump[0] == "asm")
         for name, text in code.items():
             _write(dump[1] / name, text)
+
+
+def _options_for(providers: list[str], settings: list[str]) -> SessionOptions:
+    entries = {PROVIDERS_ENTRY: ",".join(providers)}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or not providers:
+            raise errors.InvalidArgument("--provider-option takes KEY=VALUE, for a --provider")
+        entries |= {provider_entry(provider, key): value for provider in providers}
+    return SessionOptions(config_entries=entries)
 
 
 def _write(path: Path, text: str) -> None:

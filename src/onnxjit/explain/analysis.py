@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Mapping
 from onnxjit import dims
 from onnxjit.compiler import lower_for
 from onnxjit.dims import Dim, Symbol
+from onnxjit.environment import providers_before_cpu
 from onnxjit.explain.guards import find_guards
 from onnxjit.explain.matching import match_groups
 from onnxjit.explain.plans import Describer
 from onnxjit.explain.report import Partition, Report
 from onnxjit.fuse.recording import recording_groups
 from onnxjit.graph.load import Model
-from onnxjit.graph.order import describe
 from onnxjit.graph.specialize import Traced, specialized
 from onnxjit.graph.validate import require_support
 from onnxjit.jit import target as targets
@@ -23,8 +23,11 @@ from onnxjit.lower import steps as S
 from onnxjit.lower.endings import split_endings
 from onnxjit.ops.values import tensors_in
 from onnxjit.optimize.pipeline import optimize_for_cpu
+from onnxjit.options import SessionOptions
 from onnxjit.plan.batches import samples_at_once
 from onnxjit.plan.outline import outline
+from onnxjit.providers.assignment import all_on_cpu
+from onnxjit.providers.session import divide
 from onnxjit.runtime.program import Ending
 from onnxjit.runtime.variant import Feed, NeedsFeed, Outline
 from onnxjit.tensor import Tensor
@@ -36,14 +39,20 @@ class Analysis:
     """`shapes` are those of inputs, with None where the compiler's typical size will do.
 
     `make_feed` is called only if the model cannot be compiled without seeing its inputs.
+    Of `options`, only the providers and their options count.
     """
 
     def __init__(
-        self, model: Model, shapes: Mapping[str, Outline], make_feed: Callable[[], Feed]
+        self,
+        model: Model,
+        shapes: Mapping[str, Outline],
+        make_feed: Callable[[], Feed],
+        options: SessionOptions,
     ) -> None:
         require_support(model.ir)
         self.target = targets.default()
-        self._nodes = list(map(describe, model.ir.graph.all_nodes()))
+        is_divided = providers_before_cpu(options.config_entries)
+        self._assigned = divide(model, options).subgraphs if is_divided else all_on_cpu(model.ir)
         self._rewrites = optimize_for_cpu(model)
         self._model, self._shapes = model, dict(shapes)
         self._notes: list[str] = []
@@ -68,14 +77,19 @@ class Analysis:
         for (rule, node), reason in self._rewrites.declined.items():
             declined[f"{rule}: {reason}"].append(node)
         hosted = (s for s in (*self.steps, *self._endings) if isinstance(s, S.CallHost | Ending))
-        cpu = Partition("CPUExecutionProvider", [(n, "the only provider") for n in self._nodes])
+        partitions = [
+            Partition(
+                each.ep_name, [(f"{n.op_type} node {n.name!r}", n.reason) for n in each.nodes]
+            )
+            for each in self._assigned
+        ]
         outlined = outline(self._procedure, parallel=parallel, sizes=self._sizes)
         return Report(
             model=title,
             cpu=self.target.cpu,
             inputs={name: whole.spell(x) for name, x in self._inputs.items()},
             notes=[*self._notes, *self._notes_on_sizes()],
-            partitions=[cpu],
+            partitions=partitions,
             plan=describer.plan("Model", outlined),
             weight_bytes=sum(describer.measure(buffer.nbytes) for buffer in weights),
             declined_rewrites=dict(declined),

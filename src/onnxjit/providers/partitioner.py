@@ -127,6 +127,8 @@ class Partitioner:
         tensors = [facts.tensor(v) for v in (*Scheduler().reads(node), *node.outputs)]
         if any(x is None or x.dtype == T.OBJECT for x in tensors):
             return "its values are not all numeric tensors of known ranks"
+        if node.op_identifier() in self._editor.model.functions:
+            return "it calls a function that cannot be inlined"
         if facts.may_be_random(node):
             return "it may draw random numbers"
         domains = {inner.domain for inner in with_bodies(node)}

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import pkgutil
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from onnxjit import errors
 from onnxjit.environment import CPU_PROVIDER, installed_providers, providers_before_cpu
 from onnxjit.graph.load import Model
 from onnxjit.graph.order import describe
 from onnxjit.graph.validate import require_support
+from onnxjit.ops import registry
 from onnxjit.optimize import redundancy
 from onnxjit.optimize.editor import Editor
 from onnxjit.optimize.pipeline import editing
@@ -44,12 +49,23 @@ def divide(model: Model, options: SessionOptions) -> Division:
         for name in providers_before_cpu(options.config_entries)
         if (pair := _start(name, options, ledger))
     }
+    _inline_functions(model)
     with editing(model) as editor:
         sweep(editor, _FOLDING, (), Report())
         for name, (provider, policy) in started.items():
             Partitioner(editor, name, provider, policy, ledger).run()
         rest = _left_to_cpu(editor, ledger)
     return Division(list(started), [*ledger.taken, *([rest] if rest.nodes else [])])
+
+
+def _inline_functions(model: Model) -> None:
+    """So that their nodes are offered, and excluded, like any others.
+
+    A call that cannot be inlined, as for another opset, stays on the CPU.
+    """
+    if model.ir.functions:
+        with suppress(ir.passes.PassError, ir.passes.InvariantError, ValueError):
+            InlinePass(lambda f: (f.domain, f.name) not in registry.DEFINITIONS)(model.ir)
 
 
 def _start(name: str, options: SessionOptions, ledger: Ledger) -> tuple[Provider, Policy] | None:
