@@ -246,3 +246,16 @@ def test_an_upload_outlives_its_source(trt):
     device = importlib.import_module("onnxjit.providers.cuda").CudaDevice(Settings("", {}))
     arrays = [device.upload(np.full(100, n)) for n in range(5)]
     assert [device.download(array)[-1] for array in arrays] == list(range(5))
+
+
+def test_tensors_pass_between_engines_on_the_gpu(trt):
+    model = parse("""g (float[2, 2, 2] x) => (float[2, 2, 2] y) {
+        a = Tanh(x)
+        b = Exp(a)
+        c = Det(b)
+        y = Mul(a, c)
+    }""")
+    session = open_session(model)
+    assert placed(session) == [["Tanh", "Exp"], ["Mul"]]
+    check(session, model, x=floats(2, 2, 2))
+    assert len(trt.gpu.copies) == len(["x", "b", "c", "y"])
