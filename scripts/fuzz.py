@@ -1,11 +1,12 @@
 """Fuzz the model readers, the compiler and the generated code. docs/limits.md describes it.
 
-Each case runs in a process of its own, under caps on memory and time. It passes if it ends with
+Cases run in child processes, under caps on memory and time. One passes if it ends with
 results or with one of onnxjit's errors.
 """
 
 import argparse
 import collections
+import contextlib
 import faulthandler
 import gc
 import itertools
@@ -30,6 +31,7 @@ MOST_BYTES = 3 << 30
 CPU_SECONDS = 20
 WALL_SECONDS = 600
 """Catches deadlocks, which use no CPU time."""
+CASES_OF_A_WORKER = 100
 
 
 def cap_memory():
@@ -38,46 +40,65 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def attempt(name, folder):
-    """In a child. The case is saved first, since a crash leaves no time for that."""
-    with (folder / f"{name}.log").open("w") as log:
-        os.dup2(log.fileno(), sys.stderr.fileno())
+def serve(connection, folder):
+    """A worker. Each case is saved first, since a crash leaves no time for that."""
     cap_memory()
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
-    signal.alarm(WALL_SECONDS)
-    path = folder / f"{name}.pickle"
-    if not path.exists():
-        path.write_bytes(pickle.dumps(cases.generate(name)))
-    case = pickle.loads(path.read_bytes())
-    print(case.story, file=sys.stderr, flush=True)
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    sys.exit(cases.OUTCOMES.index(case.attempt()) + 100)
-
-
-def outcome_of(exit_code, log):
-    """One of `cases.OUTCOMES`, or else what went wrong."""
-    if exit_code >= 100:
-        return cases.OUTCOMES[exit_code - 100]
-    if exit_code == -signal.SIGPROF:
-        return "long run" if cases.is_excused(log) else "hang"
-    return signal.Signals(-exit_code).name if exit_code < 0 else log.strip().splitlines()[-1][:200]
-
-
-def run_all(names, folder, workers):
-    """Yields each case's name and outcome."""
-    running = {}
     while True:
-        for name in itertools.islice(names, workers - len(running)):
-            child = multiprocessing.get_context("fork").Process(target=attempt, args=(name, folder))
-            child.start()
-            running[child.sentinel] = name, child
-        if not running:
+        path = folder / f"{connection.recv()}.pickle"
+        with path.with_suffix(".log").open("w") as log:
+            os.dup2(log.fileno(), sys.stderr.fileno())
+        signal.alarm(WALL_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        if not path.exists():
+            path.write_bytes(pickle.dumps(cases.generate(path.stem)))
+        case = pickle.loads(path.read_bytes())
+        print(case.story, file=sys.stderr, flush=True)
+        connection.send(case.attempt())
+
+
+class Worker:
+    def __init__(self, folder):
+        self.folder, self.names = folder, []
+        self.connection, theirs = multiprocessing.Pipe()
+        context = multiprocessing.get_context("fork")
+        self.process = context.Process(target=serve, args=(theirs, folder), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def give(self, name):
+        self.names.append(name)
+        self.connection.send(name)
+
+    def outcome(self):
+        """One of `cases.OUTCOMES`, or else what went wrong."""
+        with contextlib.suppress(EOFError):
+            return self.connection.recv()
+        self.process.join()
+        code = self.process.exitcode
+        log = (self.folder / f"{self.names[-1]}.log").read_text("latin-1")
+        if code == -signal.SIGPROF:
+            return "long run" if cases.is_excused(log) else "hang"
+        return signal.Signals(-code).name if code < 0 else log.strip().splitlines()[-1][:200]
+
+
+def run_all(names, folder, count):
+    """Yields each case's name and outcome."""
+    busy, idle = {}, []
+    while True:
+        for name in itertools.islice(names, count - len(busy)):
+            worker = idle.pop() if idle else Worker(folder)
+            worker.give(name)
+            busy[worker.connection] = worker
+        if not busy:
             return
-        for sentinel in multiprocessing.connection.wait(running):
-            name, child = running.pop(sentinel)
-            child.join()
-            yield name, outcome_of(child.exitcode, (folder / f"{name}.log").read_text("latin-1"))
+        for worker in map(busy.pop, multiprocessing.connection.wait(busy)):
+            yield worker.names[-1], worker.outcome()
+            if worker.process.is_alive() and len(worker.names) < CASES_OF_A_WORKER:
+                idle.append(worker)
+            else:
+                worker.process.kill()
 
 
 def main():

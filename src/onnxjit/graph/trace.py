@@ -171,7 +171,7 @@ class Tracer:
             self.subgraph_calls[graph].append(inputs)
             known = dict(zip((*formal, *outer), (*inputs, *captured), strict=True))
             retraced = frame.retraced_bodies + bool(next(earlier_traces))
-            limits.RESHAPING_LOOPS.check(retraced, current_scope().origin)
+            T.require_within(limits.RESHAPING_LOOPS, retraced)
             return self._graph(graph, known, replace(frame, retraced_bodies=retraced))
 
         captured = tuple(_look_up(value, values) for value in outer)

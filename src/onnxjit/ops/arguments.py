@@ -12,7 +12,6 @@ from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Dim, Shape, Size, Symbol
 from onnxjit.tensor import DType, Tensor
-from onnxjit.tensor.scope import current_scope
 
 Integers: TypeAlias = Tensor | Sequence[int]
 """A list that older opsets give as an attribute and newer ones as an input."""
@@ -81,7 +80,7 @@ def static_integers(values: Integers | None, what: str) -> list[int]:
     """Integers that decide ranks or code; none if they are left out."""
     if not isinstance(values, Tensor):
         return list(values or ())
-    limits.SIZES.check(dims.bounds(values.size)[0], current_scope().origin)
+    T.require_within(limits.SIZES, dims.bounds(values.size)[0])
     return [] if values.size == 0 else list(map(int, T.static_value(values, what).flat))
 
 

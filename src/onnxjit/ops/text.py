@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
-from onnxjit.ops.arguments import require_one_of
+from onnxjit.ops.arguments import require_attribute, require_one_of
 from onnxjit.ops.registry import operator
 from onnxjit.runtime.host import images, text
 from onnxjit.tensor import Tensor
@@ -80,6 +80,9 @@ def tf_idf_vectorizer(
     require_one_of("mode", mode, ("TF", "IDF", "TFIDF"))
     T.require(int(x.rank <= 2), "expected the shape [C] or [N, C], got ", x.shape)
     pool: Sequence[str | int] = pool_strings if x.dtype == T.OBJECT else pool_int64s
+    is_inside = all(0 <= start <= len(pool) for start in ngram_counts)
+    is_rising = list(ngram_counts) == sorted(ngram_counts)
+    require_attribute(is_inside and is_rising, "ngram_counts must be rising positions in the pool")
     sections = zip(ngram_counts, (*ngram_counts[1:], len(pool)), strict=True)
     grams = [
         list(pool[at : at + length])
@@ -93,6 +96,7 @@ def tf_idf_vectorizer(
     wanted = [n for n, gram in enumerate(grams) if min_gram_length <= len(gram) <= max_gram_length]
     rows = x if x.rank == 2 else T.reshape(x, (1, x.size))
     width = max(ngram_indexes) + 1
+    T.require_within(limits.COLUMNS, width)
     [counts] = T.host_call(
         text.count_ngrams,
         [rows],

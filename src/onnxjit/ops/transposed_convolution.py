@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from onnxjit import dims
+from onnxjit import dims, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
 from onnxjit.ops.arguments import require_attribute
@@ -54,6 +54,7 @@ class _Axis:
     def bands(self) -> list[_Band]:
         kernel = T.static_size(self.slide.kernel, "the size of the kernel")
         stride, dilation = self.slide.stride, self.slide.dilation
+        T.require_within(limits.SIZES, min(kernel, self.tap_step))
         first_taps = {tap * dilation % stride: tap for tap in range(min(kernel, self.tap_step))}
         bands: list[_Band] = []
         covered = 0
@@ -128,6 +129,7 @@ def conv_transpose(
         parts = [all_phases([*chosen, band]) for band in axes[len(chosen)].bands]
         return T.concat(parts, rank + 2 + len(chosen))
 
+    T.require_within(limits.PIECES, math.prod(len(axis.bands) for axis in axes))
     y = all_phases([])
     batch, *rows = y.shape[: rank + 1]
     interleaved = [axis for i in range(rank) for axis in (1 + i, rank + 2 + i)]

@@ -88,7 +88,7 @@ from onnxjit.tensor.pointwise import (
 )
 from onnxjit.tensor.precision import demote, promote
 from onnxjit.tensor.reduction import accumulate, mean, reduce, softmax
-from onnxjit.tensor.scope import Block, assume, require, require_equal, tracing
+from onnxjit.tensor.scope import Block, assume, require, require_equal, require_within, tracing
 from onnxjit.tensor.sorting import top_indices
 
 __all__ = [
@@ -168,6 +168,7 @@ __all__ = [
     "remap",
     "require",
     "require_equal",
+    "require_within",
     "reshape",
     "rint",
     "scatter_rows",

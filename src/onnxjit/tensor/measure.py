@@ -23,7 +23,7 @@ from onnxjit.tensor.core import (
 from onnxjit.tensor.dtypes import BOOL, I64, Array
 from onnxjit.tensor.movement import reshape
 from onnxjit.tensor.pointwise import cast
-from onnxjit.tensor.scope import current_scope, fresh_symbol
+from onnxjit.tensor.scope import current_scope, fresh_symbol, require_within
 from onnxjit.tensor.traversal import evaluate_fixed, walk
 
 _FAR = 2**61
@@ -78,7 +78,7 @@ def static_size(size: Size, what: str) -> int:
 
 def sizes_of(x: Tensor, what: str) -> list[Size]:
     """The elements of a short integer tensor. Those that are data become new symbols."""
-    limits.SIZES.check(static_size(x.size, f"the length of {what}"), current_scope().origin)
+    require_within(limits.SIZES, static_size(x.size, f"the length of {what}"))
     return list(_sizes(x, _DEEPEST_ARITHMETIC).flat)
 
 

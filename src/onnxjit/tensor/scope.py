@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from onnxjit import dims, errors
 from onnxjit.dims import Shape, Size, Symbol
+from onnxjit.limits import Limit
 
 if TYPE_CHECKING:
     from onnxjit.tensor.core import Tensor
@@ -105,6 +106,10 @@ def require(
 
 def require_equal(left: Size, right: Size, what: str) -> None:
     require(dims.equal(left, right), what, " must be equal, but are ", left, " and ", right)
+
+
+def require_within(limit: Limit, count: int) -> None:
+    limit.check(count, current_scope().origin)
 
 
 def assume(condition: Size) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import require_rank
 from onnxjit.ops.ml.scores import require_valid
@@ -71,6 +71,7 @@ def tree_scores(x: Tensor, trees: Trees, aggregate: str, dtype: DType) -> Tensor
     branches, standing_for = _comparisons(trees, x.dtype)
     roots = standing_for[trees.roots]
     first_targets, width = _targets_served(trees, branches.children, roots)
+    T.require_within(limits.COMPUTED_BYTES, trees.leaves * width * dtype.itemsize)
     values = np.full((trees.leaves, width), nothing, dtype)
     places = (trees.weight_leaves, trees.weight_targets if width > 1 else 0)
     formulas.ON_ARRAYS[combine].at(values, places, trees.weights.astype(dtype))  # type: ignore[attr-defined]
@@ -97,6 +98,7 @@ def tree_scores(x: Tensor, trees: Trees, aggregate: str, dtype: DType) -> Tensor
 def _validate(trees: Trees) -> None:
     nodes = trees.leaves + len(trees.modes)
     require_valid(trees.targets >= 0, "the number of targets cannot be negative")
+    T.require_within(limits.COLUMNS, trees.targets)
     for what, indices, limit in (
         ("root", trees.roots, nodes),
         ("child", np.concatenate([trees.if_true, trees.if_false]), nodes),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxjit import limits
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import require_one_of
 from onnxjit.ops.ml.linear import linear_scores
@@ -149,6 +150,7 @@ def _duels(similarities: Tensor, weights: Array, counts: Sequence[int]) -> Tenso
 
 def _votes(duels: Tensor, classes: int) -> Tensor:
     """How many duels each class wins. A positive score is a win for the first of the pair."""
+    T.require_within(limits.COMPUTED_BYTES, classes**3 * T.F32.itemsize)
     first, second = (np.eye(classes, dtype=T.F32)[side] for side in np.triu_indices(classes, 1))
     swings = T.matmul(T.cast(duels > 0, T.F32), T.constant(first - second))
     return swings + T.constant(second.sum(0))
