@@ -78,6 +78,17 @@ def test_wide_numbers_and_unknown_operators_stay_on_the_cpu():
     assert "int64" in why["j"] and "float64" in why["e"] and "Binarizer" in why["b"]
 
 
+def test_what_it_would_compute_differently_stays_on_the_cpu():
+    model = with_weights(
+        """g (float[1, 1, 8, 8] x) => (float[1, 1, 4, 4] y, float[1, 1, 4, 4] z) {
+            y = Resize <mode = "linear"> (x, "", half)
+            z = Resize <mode = "linear", antialias = 1> (x, "", half)
+        }""",
+        half=np.float32([1, 1, 0.5, 0.5]),
+    )
+    assert list(reasons(checked(model, {"x": floats(1, 1, 8, 8)}, **EAGER))) == ["z"]
+
+
 def test_threads_share_a_session_at_any_sizes():
     session, weights = open_with(layer(floats(16, 8), 1.0), OPENVINO), floats(16, 8)
     xs = [floats(n % 9, 16) for n in range(40)]

@@ -1,9 +1,12 @@
+import re
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
+import providers_for_tests
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -273,6 +276,13 @@ def test_independent_partitions_overlap(monkeypatch):
         execution_mode=onnxjit.ExecutionMode.ORT_PARALLEL, intra_op_num_threads=2
     )
     checked(DIAMOND, X, ("Host", EAGER | {"declines": "Relu,Add,Neg"}), options=options)
+
+
+def test_the_provider_in_the_docs_works(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/providers.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], names := {})
+    monkeypatch.setattr(providers_for_tests, "Scripted", names["ReluProvider"])
+    assert placement(checked(DIAMOND, X, ("Scripted", EAGER)))[0] == ("Scripted", "Relu")
 
 
 def test_explain_says_where_and_why(tmp_path):

@@ -14,6 +14,8 @@ from onnxjit.providers.interface import Node, Port, Subgraph
 from onnxjit.providers.survey import is_fixed
 from onnxjit.tensor import Array
 
+_PLAIN_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
+
 
 class Cut:
     """The values that enter and leave some nodes of one graph. Constants do not count."""
@@ -61,6 +63,7 @@ class Extract:
                 node.op_type,
                 tuple(None if value is None else self._port(value) for value in node.inputs),
                 tuple(map(self._port, node.outputs)),
+                {n: a.value for n, a in node.attributes.items() if a.type in _PLAIN_ATTRIBUTES},
             )
             for node, copy in zip(cut.nodes, self.model.graph, strict=True)
         )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -35,6 +35,8 @@ class Node:
     op_type: str
     inputs: tuple[Port | None, ...]
     outputs: tuple[Port, ...]
+    attributes: Mapping[str, int | float | str] = field(default_factory=dict)
+    """Those that it sets to one number or one string."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,17 @@ _PRECISIONS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16"}
 _FLOATS_AND_TRUTHS = frozenset(map(np.dtype, ["float32", "float16", "bool"]))
 _READ_INDICES = frozenset(["Gather", "GatherElements", "GatherND", "RoiAlign"])
 _MAKE_INDICES = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "TopK"])
+_DEVIATIONS: list[tuple[str, dict[str, int | str]]] = [
+    ("Attention", {}),
+    ("AveragePool", {"ceil_mode": 1, "count_include_pad": 1}),
+    ("DFT", {}),
+    ("Resize", {"antialias": 1}),
+    ("Resize", {"exclude_outside": 1}),
+    ("RoiAlign", {"mode": "max"}),
+    ("SpaceToDepth", {"mode": "CRD"}),
+    ("Unique", {"sorted": 0}),
+]
+"""OpenVINO 2026.5 accepts operators with these attributes, but fails the standard's own tests."""
 
 
 class OpenVINOExecutionProvider(Provider):
@@ -94,9 +105,12 @@ def _may_have(shape: Any, sizes: Sequence[int | None]) -> bool:
 
 
 def _against(node: Node) -> str | None:
-    """OpenVINO narrows 64 bits to 32, and computes some integer operators in floats."""
     if node.op_type in ("If", "Loop", "Scan"):
         return "its bodies are offered on their own"
+    for op_type, attributes in _DEVIATIONS:
+        if node.op_type == op_type and attributes.items() <= node.attributes.items():
+            return f"its {op_type} differs from the standard's"
+    # It narrows 64 bits to 32, and computes some integer operators in floats.
     inputs: Sequence[Port | None] = node.inputs
     outputs = node.outputs
     if node.op_type in _READ_INDICES:
