@@ -47,7 +47,7 @@ def check_signals(target: k.Target) -> k.Routine:
         with k.when(~is_main_thread(frame)):
             k.leave()
         previous = frame[Frame.PERIOD]
-        period = 1 + k.quotient(nanoseconds(coarse=True), _NANOSECONDS_BETWEEN_CHECKS)
+        period = nanoseconds(coarse=True) // _NANOSECONDS_BETWEEN_CHECKS + 1
         stride = k.select(period.eq(previous), frame[Frame.STRIDE] + 1, 1)
         frame[Frame.COUNTDOWN] = frame[Frame.STRIDE] = k.smaller(stride, _LONGEST_STRIDE)
         frame[Frame.PERIOD] = period
