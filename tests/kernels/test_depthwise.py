@@ -31,3 +31,17 @@ def test_other_ranks_and_dilation(check):
 def test_several_filters_for_each_channel(check):
     code = check(lambda x: depthwise(x, [3, 3], copies=2), f32(1, 6, 9, 12))
     assert code.kernels[-1] == "Depthwise"
+
+
+@pytest.mark.parametrize(
+    ("group", "channels"), [(2, 6), (2, 32), (4, 36), (4, 64), (8, 104), (3, 24)]
+)
+def test_small_groups(check, group, channels):
+    settings = {"strides": [1, 2], "dilations": [1, 1], "before": [1, 1], "after": [1, 1]}
+
+    def layer(x):
+        return T.convolve(x, weights(3, 3, group, channels), groups=channels // group, **settings)
+
+    compiled = check(layer, f32(2, 4, "w", channels), sizes=sweep(w=[1, 5, 18]))
+    if group == 3 or channels % 16 == 0:
+        assert ("Depthwise" in compiled.kernels) == (group != 3)

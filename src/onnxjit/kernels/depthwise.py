@@ -1,4 +1,4 @@
-"""Convolution in which each channel has a filter of its own.
+"""Convolution in which each channel, or each small group of them, has filters of its own.
 
 A *run* of neighbouring outputs stays in registers, so that each input is loaded once for all the
 taps of a row that use it. Inputs are found through a table of addresses, made once for all the
@@ -39,8 +39,10 @@ class Depthwise(Kernel):
     """The first channel at a line, a tap row and a reach."""
     margins: tuple[Size, ...]
     padding_slot: int
+    group: int
+    """A power of two. Pass `n` of that many adds channel `c` to result `c ^ n`."""
     weights_slot: int
-    """Float32, by tap row, tap and channel. Bytes times such integers sum exactly in float32."""
+    """Float32, by pass, tap row, tap and channel. Bytes times such integers sum exactly in it."""
     total: E.Given
     store: E.Store
     choice: Choice
@@ -50,7 +52,7 @@ class Depthwise(Kernel):
 
     def operations(self) -> Size:
         loops = self.line, self.x, self.channel, self.tap_row
-        return 2 * self.taps * dims.product(loop.extent for loop in loops)
+        return 2 * self.group * self.taps * dims.product(loop.extent for loop in loops)
 
     def scratch_bytes(self) -> Size:
         return 8 * self.tap_row.extent * self._table_width
@@ -83,20 +85,33 @@ class Depthwise(Kernel):
             table[k.Lanes(row * len(steps), len(steps))] = k.select(is_inside, addresses, padding)
 
     def _sum(self, point: Point) -> list[k.Value]:
+        totals = self._one_pass(point, 0)
+        for number in range(1, self.group):
+            sources = [lane ^ number for lane in range(point.lanes.width)]
+            parts = self._one_pass(point, number)
+            totals = [
+                total + k.shuffle(part, part, sources)
+                for total, part in zip(totals, parts, strict=True)
+            ]
+        return [total.to(self.total.dtype) for total in totals]
+
+    def _one_pass(self, point: Point, number: int) -> list[k.Value]:
         job, lanes = point.job, point.lanes
         sums = [k.Variable(k.literal(0, k.F32, lanes.width)) for _ in range(self._run)]
-        channels = job.size(self.channel.extent)
-        for row in k.loop(job.size(self.tap_row.extent)):
-            filters = job.buffer(self.weights_slot, k.F32) + row * (self.taps * channels)
+        channels, rows = job.size(self.channel.extent), job.size(self.tap_row.extent)
+        for row in k.loop(rows):
+            filters = job.buffer(self.weights_slot, k.F32) + (number * rows + row) * (
+                self.taps * channels
+            )
             weights = [(filters + tap * channels)[lanes] for tap in range(self.taps)]
             table = job.scratch(k.I64) + row * self._table_width
-            for number, step in enumerate(self._steps):
-                value = table.pointer_at(number, self.pixel.dtype)[lanes].to(k.F32)
+            for entry, step in enumerate(self._steps):
+                value = table.pointer_at(entry, self.pixel.dtype)[lanes].to(k.F32)
                 for output, total in enumerate(sums):
                     tap, rest = divmod(step - output * self.stride, self.dilation)
                     if rest == 0 and 0 <= tap < self.taps:
                         total.value = k.fma(value, weights[tap], total.value)
-        return [total.value.to(self.total.dtype) for total in sums]
+        return [total.value for total in sums]
 
     def _finish(self, point: Point, first: k.Integer, sums: list[k.Value]) -> None:
         point.hoist(self.store.value, [self.x])

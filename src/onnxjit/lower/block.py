@@ -84,7 +84,7 @@ class _Lowering:
             lower = partial(lower_attention, group=group, parts=parts, target=target)
             operands = (*parts.scores.path[0].sources, operands[1])
         elif isinstance(op, Conv):
-            is_depthwise = takes_depthwise_kernel(op, *operands)
+            is_depthwise = takes_depthwise_kernel(op, operands[0], operands[1], target)
             operation = tunable.DEPTHWISE if is_depthwise else tunable.CONVOLUTION
             lower = partial(lower_convolution, group=group, target=target)
         else:

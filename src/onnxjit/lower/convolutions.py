@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size, Symbol
@@ -32,6 +34,7 @@ from onnxjit.tuning.cpu import Choice
 _MOST_EXACT_TAPS = 256
 """Sums of this many products of bytes stay below 2**24."""
 _WIDEST_DEPTHWISE = 64
+_SMALL_GROUPS = 2, 4, 8
 
 
 def lower_convolution(
@@ -42,7 +45,7 @@ def lower_convolution(
     lowering = _Convolution(
         storage, group, target, choice, storage.reader(), conv.op, *conv.sources
     )
-    if takes_depthwise_kernel(conv.op, *conv.sources[:2]):
+    if takes_depthwise_kernel(conv.op, lowering.x, lowering.weights, target):
         return lowering.depthwise()
     columns = conv.shape[-1] // conv.op.groups
     tile = Tile.fitting(target, product_with(target, *conv.sources[:2]), columns, choice.vectors)
@@ -57,8 +60,16 @@ def lower_convolution(
     return next((lowering.winograd(tile, *pair) for pair in asked), None)
 
 
-def takes_depthwise_kernel(op: Conv, x: T.Tensor, weights: T.Tensor) -> bool:
-    if not (weights.is_fixed and op.is_depthwise(weights) and x.dtype in (T.F32, T.U8, T.I8)):
+def takes_depthwise_kernel(op: Conv, x: T.Tensor, weights: T.Tensor, target: Target) -> bool:
+    if not (weights.is_fixed and op.groups > 1 and x.dtype in (T.F32, T.U8, T.I8)):
+        return False
+    group, channels = map(dims.typical, weights.shape[-2:])
+    fits_a_vector = (
+        group in _SMALL_GROUPS
+        and group <= target.lanes
+        and (target.has_masks or channels % target.lanes == 0)
+    )
+    if channels != group * op.groups or not (group == 1 or (fits_a_vector and x.dtype == T.F32)):
         return False
     is_exact = x.dtype == T.F32 or dims.typical(weights.size) // op.groups <= _MOST_EXACT_TAPS
     return is_exact and dims.typical(weights.shape[-3]) <= _WIDEST_DEPTHWISE
@@ -118,7 +129,7 @@ class _Convolution:
 
     def depthwise(self) -> Launch:
         op, reader = self.op, self.reader
-        *rows, taps, _, channels = map(dims.typical, self.weights.shape)
+        *rows, taps, group, channels = map(dims.typical, self.weights.shape)
         line, x = (
             dims.counter("line", dims.product(self.shape[:-2])),
             dims.counter("x", self.shape[-2]),
@@ -132,10 +143,9 @@ class _Convolution:
         *place, _ = op.source_pixel([*pixel, 0], [*dims.unflatten_index(tap_row, rows), 0])
         place.append(reach - op.before[-1])
         start = reader.load(self.x, self.storage.stored(self.x, Demand.ROWS), (image, *place, 0))
-        slots = (
-            self._padding_slot(channels),
-            reader.slot(weight_buffer(evaluate_fixed(self.weights).astype(T.F32))),
-        )
+        weights, each = evaluate_fixed(self.weights).astype(T.F32), np.arange(channels)
+        passes = np.stack([weights[..., each % group, each ^ number] for number in range(group)])
+        slots = self._padding_slot(channels), group, reader.slot(weight_buffer(passes))
         at, loops = (image, *pixel, x, channel), (line, x, channel)
         end = lower_epilogue(self.storage, reader, self.group, at, loops, 2 * self.target.lanes)
         steps = taps, op.strides[-1], op.dilations[-1]

@@ -76,7 +76,7 @@ def _integer_sums(
 ) -> Tensor | None:
     """The contraction of `codes - zero` with int32 weights."""
     op, depths = contraction.op, tuple(range(weights.ndim - 1))
-    if isinstance(op, Conv) and takes_depthwise_kernel(op, codes, T.constant(weights)):
+    if isinstance(op, Conv) and takes_depthwise_kernel(op, codes, T.constant(weights), target):
         raw = node(op, [codes, T.constant(weights), zero], contraction.shape, T.I32)
         return raw - T.cast(zero, T.I32) * T.constant(weights.sum(depths, T.I32))
     # A column of weights that has a zero point of its own may need a shift to fit in int8.
