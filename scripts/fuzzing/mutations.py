@@ -1,5 +1,7 @@
 """Changes to models, feeds and bytes, which mostly leave them nearly right."""
 
+import warnings
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -12,7 +14,7 @@ WORDS = [
     b"cubic", b"nearest", b"max", b"add", b"reverse", b"bidirectional", b"align_corners", b"LEAF",
     b"tf_crop_and_resize", b"BRANCH_EQ", b"SOFTMAX", b"ii->i", b"...,...", b"(", b"%s\0\"\n",
 ]  # fmt: skip
-_TYPES = [1, 1, 2, 3, 4, 5, 6, 7, 7, 9, 10, 11, 12, 13, 16, 17, 21, 22]
+_DTYPES = [helper.tensor_dtype_to_np_dtype(n) for n in sorted(helper.get_all_tensor_dtypes())]
 _SCHEMAS = sorted(onnx.defs.get_all_schemas(), key=lambda schema: schema.name)
 
 
@@ -21,7 +23,7 @@ class Mutant:
 
     MOVES = (
         *["attribute"] * 6, *["new_attribute"] * 4, *["constant"] * 4, *["freeze"] * 4,
-        *["resize"] * 4, "retype", "retype", "rewire", "rewire", "outputs", "operator", "opset",
+        *["resize"] * 4, *["retype"] * 6, "rewire", "rewire", "outputs", "operator", "opset",
         "stored_tensor", "declaration", "drop",
     )  # fmt: skip
 
@@ -97,9 +99,19 @@ class Mutant:
         return self._change_input(self._reshaped)
 
     def retype(self):
-        dtype = helper.tensor_dtype_to_np_dtype(self.pick(_TYPES))
-        changes = [self._change_input(lambda x: _cast(x, dtype)) for _ in range(self.pick([1, 9]))]
-        return changes[0]
+        """Mostly, all inputs and weights of one type get another of the same kind."""
+        if not (arrays := self._arrays()):
+            return None
+        old = self.feed[self.pick(arrays)].dtype
+        alike = [new for new in _DTYPES if ("int" in new.name) == ("int" in old.name)]
+        new = self.pick(self.pick([alike, _DTYPES]))
+        for name in arrays:
+            if self.feed[name].dtype == old and self.rng.random() < 0.9:
+                self._change_input(lambda x: _cast(x, new), name)
+        for tensor in self._tensors():
+            if tensor.data_type == helper.np_dtype_to_tensor_dtype(old):
+                self._change_tensor(tensor, lambda x: _cast(x, new))
+        return old.name, new.name
 
     def rewire(self):
         node = self.pick(self.nodes)
@@ -178,10 +190,10 @@ class Mutant:
         held = [a.t for node in self.nodes for a in node.attribute if a.HasField("t")]
         return [*held, *(tensor for graph in self.graphs for tensor in graph.initializer)]
 
-    def _change_input(self, change):
+    def _change_input(self, change, name=None):
         if not (arrays := self._arrays()):
             return None
-        name = self.pick(arrays)
+        name = name or self.pick(arrays)
         x = self.feed[name] = change(self.feed[name])
         kind = helper.np_dtype_to_tensor_dtype(x.dtype)
         shape = [self.pick([n, n, None]) for n in x.shape]
@@ -220,12 +232,12 @@ class Mutant:
                 items[self.rng.randrange(len(items))] = make()
         return list(items)
 
-    def _change_tensor(self, tensor):
+    def _change_tensor(self, tensor, change=None):
         try:
             array = numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError, MemoryError):  # an earlier change broke it
             return None
-        array = self.pick([self._with_values] * 2 + [self._reshaped])(array)
+        array = (change or self.pick([self._with_values] * 2 + [self._reshaped]))(array)
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
         return tensor.name, array.shape, array.ravel()[:8].tolist()
 
@@ -257,8 +269,14 @@ def _graphs(graph):
 
 def _cast(values, dtype):
     array = np.asarray(values)
-    with np.errstate(all="ignore"):
-        return array if array.dtype == object else array.astype(dtype)
+    if array.dtype == object:
+        return array
+    if dtype.kind == "O":
+        return array.astype(str).astype(object)
+    with warnings.catch_warnings(action="ignore"):  # not every pair of small types has a cast
+        return (array if np.can_cast(array.dtype, dtype, "unsafe") else array.astype(float)).astype(
+            dtype
+        )
 
 
 def _refilled(array, shape):

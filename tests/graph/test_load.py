@@ -1,4 +1,5 @@
 import mmap
+import os
 
 import ml_dtypes
 import numpy as np
@@ -6,7 +7,7 @@ import onnx
 import pytest
 from models import floats, parse
 
-from onnxjit import errors
+from onnxjit import InferenceSession, errors
 from onnxjit.graph.load import load
 
 WEIGHTS = floats(4, 5)
@@ -116,3 +117,34 @@ def test_data_must_fit_its_shape(weights, dims):
     model.graph.initializer[0].dims[:] = dims
     with pytest.raises(errors.InvalidGraph, match="tensor 'w' does not fit"):
         load(model.SerializeToString())
+
+
+def test_the_cache_does_not_let_external_data_leave_the_folder(tmp_path):
+    path, content = save_external(tmp_path / "model", "data.bin")
+    data = tmp_path / "model/data.bin"
+    data.write_bytes(content)
+    InferenceSession(path)
+    outside = data.rename(tmp_path / "data.bin")
+    data.symlink_to(outside)
+    with pytest.raises(errors.InvalidGraph, match="is outside"):
+        InferenceSession(path)
+
+
+@pytest.mark.parametrize("location", ["cycle", "pipe", "a\0b", "a" * 5000], ids=range(4))
+def test_external_data_that_is_no_file(tmp_path, location):
+    path, _ = save_external(tmp_path, location)
+    (tmp_path / "cycle").symlink_to("cycle")
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(errors.NoSuchFile, match="external data"):
+        InferenceSession(path)
+
+
+def test_external_data_beyond_four_gigabytes(tmp_path):
+    path, content = save_external(tmp_path, "data.bin")
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[1].value = str(2**32 + 64)
+    path.write_bytes(model.SerializeToString())
+    with (tmp_path / "data.bin").open("wb") as sparse_file:
+        sparse_file.seek(2**32 + 64)
+        sparse_file.write(content)
+    np.testing.assert_array_equal(loaded_weights(path), WEIGHTS)

@@ -10,8 +10,9 @@ import numpy as np
 from onnxjit import dims, errors
 from onnxjit.dims import Size
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, constant, node
-from onnxjit.tensor.dtypes import F64, Array, is_float
+from onnxjit.tensor.dtypes import F64, I32, Array, is_float, is_integer
 from onnxjit.tensor.movement import broadcast_shapes, expand, full, reshape, squeeze, unsqueeze
+from onnxjit.tensor.pointwise import cast
 from onnxjit.tensor.scope import require, require_equal
 
 
@@ -83,7 +84,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
         right = reshape(right, right.shape[-2:])
     else:
         right = expand(right, (*batch, *right.shape[-2:]))
-    return node(MatMul(), [left, right], shape, left.dtype)
+    return _contract(MatMul(), [left, right], shape)
 
 
 def window_count(size: Size, kernel: Size, stride: int, dilation: int) -> Size:
@@ -128,9 +129,17 @@ def convolve(
         return full(shape, 0, x.dtype)
     x = expand(x, (*x.shape[:-1], depth * groups))
     op = Conv(tuple(strides), tuple(dilations), tuple(before), tuple(after), groups)
-    return node(op, [x, weights, constant(0, x.dtype)], shape, x.dtype)
+    return _contract(op, [x, weights, constant(0, x.dtype)], shape)
+
+
+def _contract(op: Contraction, sources: Sequence[Tensor], shape: Sequence[Size]) -> Tensor:
+    """Narrow integers are summed in int32, and wrap around to the same result afterwards."""
+    dtype = sources[0].dtype
+    summed = I32 if is_integer(dtype) and dtype.itemsize < I32.itemsize else dtype
+    return cast(node(op, [cast(x, summed) for x in sources], shape, summed), dtype)
 
 
 def _require_one_dtype(left: Tensor, right: Tensor) -> None:
     message = f"cannot multiply {left.dtype} by {right.dtype}"
-    require(int(left.dtype == right.dtype), message, error=errors.InvalidGraph)
+    are_numbers = is_float(left.dtype) or is_integer(left.dtype)
+    require(int(left.dtype == right.dtype and are_numbers), message, error=errors.InvalidGraph)

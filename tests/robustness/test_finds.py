@@ -1,0 +1,57 @@
+"""What scripts/fuzz.py has found, each in its smallest form."""
+
+import json
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from harness import run
+from models import parse
+
+from onnxjit import InferenceSession, errors
+from onnxjit.cli import main
+from onnxjit.runtime.program_file import ProgramFile
+
+INVALID = [
+    ("(uint8[1,4,5] x, uint8[8,4,1] w) => (y) { y = Conv(x, w) }", "cannot be a tensor of uint8"),
+    ("(float16[3] x) => (y) { y = BitwiseNot(x) }", "cannot be a tensor of float16"),
+    ("(float[3] x) => (y) { y = Not(x) }", "cannot be a tensor of float32"),
+    ("(int4[1,16,1] x, int64 n) => (y) { y = STFT(x, n, , n) }", "cannot be a tensor of int4"),
+    ("(float[1,16,1] x, int64 n, double[4] w) => (y) { y = STFT(x, n, w) }", "must have one type"),
+    ('(int64[1] n) => (y) { y = Slice("", n, n) }', "'data' cannot be left out"),
+    (
+        """(int64[3] x) => (y) { y = TfIdfVectorizer<mode="TF", max_gram_length=1,
+        min_gram_length=1, max_skip_count=0, ngram_counts=[0, 1099511627776], ngram_indexes=[0],
+        pool_int64s=[1]>(x) }""",
+        "ngram_counts must be",
+    ),
+]
+
+
+@pytest.mark.parametrize(("graph", "message"), INVALID, ids=[message for _, message in INVALID])
+def test_an_invalid_node_is_named(graph, message):
+    with pytest.raises(errors.InvalidGraph, match=f"node 'y': .*{message}"):
+        InferenceSession(parse(f"g {graph}").SerializeToString())
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "uint16"])
+def test_products_of_narrow_integers_wrap_around(dtype):
+    model = parse(f"""g ({dtype}[n,9] a, {dtype}[9,5] b) => (y) {{
+        y = Einsum<equation="ij,jk->ik">(a, b) }}""")
+    a, b = (np.arange(45).reshape(shape).astype(dtype) * 7 for shape in ((5, 9), (9, 5)))
+    np.testing.assert_array_equal(run(model, {"a": a, "b": b})[0], a @ b, strict=True)
+
+
+def test_a_description_of_the_wrong_form(tmp_path, monkeypatch):
+    model, path = tmp_path / "m.onnx", tmp_path / "m.ojit"
+    model.write_bytes(parse("g (float[3] x) => (y) { y = Neg(x) }").SerializeToString())
+    monkeypatch.setattr("sys.argv", ["onnxjit", "compile", str(model), "-o", str(path)])
+    main()
+    content, header = path.read_bytes(), struct.Struct("<8sIIQQ")
+    magic, version, _, offset, _ = header.unpack_from(content)
+    text = json.dumps(json.loads(content[offset:]) | {"signature": {"Signature": 7}}).encode()
+    start = header.pack(magic, version, zlib.crc32(text), offset, len(text))
+    path.write_bytes(start + content[header.size : offset] + text)
+    with path.open("rb") as file, pytest.raises(errors.InvalidProgram, match="is damaged"):
+        ProgramFile(file)
