@@ -156,7 +156,11 @@ def _cache_key(source: Source, options: SessionOptions) -> str:
 class Programs(ProgramSet):
     @collector_paused()
     def __init__(self, source: Path | bytes, options: SessionOptions) -> None:
-        super().__init__(options.intra_op_num_threads, is_profiled=options.enable_profiling)
+        super().__init__(
+            options.intra_op_num_threads,
+            is_profiled=options.enable_profiling,
+            denormal_as_zero=options.config_entries.get(program_set.DENORMAL_ENTRY),
+        )
         start = time.monotonic_ns()
         self._source, self._options = Source(source), options
         self._builder: Builder | None = None
@@ -171,12 +175,16 @@ class Programs(ProgramSet):
             self._source.note_external_data(self._cache.external_data(self._source.digest))
         stored = self._cache.first(self._key) if self._cache else None
         if stored is None or options.optimized_model_filepath:
-            self._load()
+            with program_set.compiling:
+                self._load()
         name = "model_loading_array" if isinstance(source, bytes) else "model_loading_uri"
         self.recorder.add_span(name, start)
 
         start = time.monotonic_ns()
-        self.signature, builds = stored or self._compile_first()
+        if stored is None:
+            with program_set.compiling:
+                stored = self._compile_first()
+        self.signature, builds = stored
         for build in builds:
             self.fast_path = self._add(build).fast_path
             self.recorder.add_span("session_initialization", start)

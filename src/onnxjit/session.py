@@ -141,6 +141,10 @@ class InferenceSession:
         if options is not None and options.terminate:
             raise errors.Fail("the run was stopped, because terminate was set")
         programs, shrinks = self._programs, options is not None and options.shrinks_arenas
+        if options is not None and not (into or shrinks):
+            outputs = programs.try_run_until(feed, options.cancel)
+            if type(outputs) is list:
+                return outputs
         known = programs.compiled
         control = Control(None if options is None else options.cancel, into)
         try:

@@ -82,3 +82,10 @@ def test_a_setting_that_is_neither_on_nor_off_is_refused(monkeypatch):
     monkeypatch.setenv("ONNXJIT_DENORMAL_AS_ZERO", "yes")
     with pytest.raises(onnxjit.InvalidArgument, match="ONNXJIT_DENORMAL_AS_ZERO must be 0 or 1"):
         open_session(parse(DOUBLE))
+
+
+@pytest.mark.parametrize(("entry", "variable"), ["01", "10"])
+def test_the_sessions_entry_beats_the_environment(monkeypatch, entry, variable):
+    monkeypatch.setenv("ONNXJIT_DENORMAL_AS_ZERO", variable)
+    session = open_session(parse(DOUBLE), config_entries={"session.set_denormal_as_zero": entry})
+    assert session.run(None, {"x": TINY})[0].any() == (entry == "0")

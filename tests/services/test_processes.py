@@ -178,3 +178,21 @@ def test_five_hundred_sessions_leave_nothing_behind(path):
     descriptors, threads, pages, objects, heap_bytes = map(float, growth.split())
     assert descriptors == threads == 0
     assert max(pages, objects, heap_bytes / 32) < 100, f"for each hundred: {growth}"
+
+
+FORK_DURING_THE_FIRST_LOAD = """
+import gc, os, signal, sys, threading, time, onnxjit
+
+threading.Thread(target=onnxjit.InferenceSession, args=[sys.argv[1]]).start()
+while "onnx" not in sys.modules:
+    time.sleep(0.001)
+if os.fork() == 0:
+    signal.alarm(60)
+    onnxjit.InferenceSession(open(sys.argv[1], "rb").read())
+    os._exit(0 if gc.isenabled() else 1)
+print(os.wait()[1])
+"""
+
+
+def test_a_fork_may_come_while_another_thread_imports_the_compiler(path):
+    assert run_python("-c", FORK_DURING_THE_FIRST_LOAD, path) == "0\n"

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from onnxjit import limits
 from onnxjit import tensor as T
 from onnxjit.dims import Size
 from onnxjit.tensor import Tensor
@@ -53,6 +55,7 @@ def interpolate(
     `leading` indexes its other axes as in `gather`. Outside, the edge repeats or there are zeros.
     """
     space = x.shape[len(leading) :]
+    T.require_within(limits.PIECES, math.prod(map(len, axes)))
 
     def weighted(corner: Sequence[Tap]) -> Tensor:
         places = [tap.place for tap in corner]

@@ -59,6 +59,7 @@ class Executor:
         self._constants = Handles(program.objects)
         self._strings = np.array([*program.objects, None], object)
         self._text_outputs = [n for n, port in enumerate(program.outputs) if port.dtype == object]
+        self._last_request = _NEVER, self._request(None, _NEVER, {})
         self.drop_arenas()
         _executors.add(self)
 
@@ -66,7 +67,7 @@ class Executor:
         """Start afresh. An old arena is freed once no run and no copy of `try_run` refers to it."""
         first = self._first = self._new_context()
         self._idle = [first]
-        self.try_run: Callable[[Any], Any] = self._fast_path(first.call)
+        self.try_run: Callable[..., Any] = self._fast_path(first.call)
         """Returns a list of outputs if the feed is just as `run` wants it and all goes well."""
 
     def run(
@@ -96,6 +97,13 @@ class Executor:
             outputs[position] = handles.decode(outputs[position])
         return _end(outputs, self.program.endings)
 
+    def try_run_until(self, feed: Any, cancel: NDArray[np.int64]) -> Any:
+        """As `try_run`. Callers mostly pass one word again and again."""
+        word, request = self._last_request
+        if word is not cancel:
+            self._last_request = cancel, (request := self._request(None, cancel, {}))
+        return self.try_run(feed, request)
+
     def after_fork(self) -> None:
         """A run on another thread will never end here, and random numbers must not repeat."""
         if self._first.frame[Frame.BUSY]:
@@ -114,7 +122,7 @@ class Executor:
             words[start : start + 2] = id(array), is_direct
         return np.array(words, np.int64)
 
-    def _fast_path(self, call: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def _fast_path(self, call: Callable[..., Any]) -> Callable[..., Any]:
         program = self.program
         if program.host_steps or any(port.dtype == object for port in program.inputs.values()):
             return decline
@@ -154,14 +162,14 @@ class Executor:
 
 
 def _call_and_end(
-    call: Callable[[Any], Any],
+    call: Callable[..., Any],
     text_outputs: Sequence[int],
     strings: NDArray[Any],
     endings: Sequence[int | Ending],
-    feed: Any,
+    *arguments: Any,
 ) -> Any:
     """With no strings fed and no host steps, every handle is that of a constant."""
-    outputs = call(feed)
+    outputs = call(*arguments)
     if type(outputs) is not list:
         return outputs
     for position in text_outputs:
@@ -186,5 +194,5 @@ def cancelled() -> errors.Fail:
     return errors.Fail("the run was stopped, because terminate was set")
 
 
-def decline(feed: Any) -> None:
+def decline(*arguments: Any) -> None:
     return None

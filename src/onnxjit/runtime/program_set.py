@@ -103,6 +103,13 @@ class ProgramSet(ABC):
             destinations.deliver(outputs, control.into, self.signature.outputs)
         return outputs
 
+    def try_run_until(self, feed: Any, cancel: NDArray[np.int64]) -> Any:
+        """The fast path, for a run that can be cancelled."""
+        for latest in self.compiled[:1]:
+            if self.fast_path is latest.executor.try_run:
+                return latest.executor.try_run_until(feed, cancel)
+        return None
+
     def tuning_results(self) -> list[dict[str, Any]]:
         return []
 
