@@ -128,7 +128,7 @@ class Mutant:
     def operator(self):
         node = self.pick(self.nodes)
         fitting = [s for s in _SCHEMAS if s.min_input <= len(node.input) <= s.max_input]
-        schema = self.pick(fitting)
+        schema = self.pick(fitting or _SCHEMAS)
         node.op_type, node.domain = schema.name, schema.domain
         for attribute in [a for a in node.attribute if a.name not in schema.attributes]:
             node.attribute.remove(attribute)
@@ -272,7 +272,7 @@ def _cast(values, dtype):
     if array.dtype == object:
         return array
     if dtype.kind == "O":
-        return array.astype(str).astype(object)
+        return np.frompyfunc(str, 1, 1)(array.ravel()).reshape(array.shape)
     with warnings.catch_warnings(action="ignore"):  # not every pair of small types has a cast
         return (array if np.can_cast(array.dtype, dtype, "unsafe") else array.astype(float)).astype(
             dtype

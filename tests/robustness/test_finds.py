@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pytest
 from harness import run
-from models import parse
+from models import assert_same, floats, parse, peer_answers
 
 from onnxjit import InferenceSession, errors
 from onnxjit.cli import main
@@ -43,11 +43,30 @@ def test_products_of_narrow_integers_wrap_around(dtype):
     np.testing.assert_array_equal(run(model, {"a": a, "b": b})[0], a @ b, strict=True)
 
 
+def test_types_are_checked_before_an_operators_first_opset():
+    model = parse("g (double[3] x) => (y) { y = BitwiseAnd(x, x) }", opset=13)
+    with pytest.raises(errors.InvalidGraph, match="cannot be a tensor of float64"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_complex_numbers():
+    model = parse("g (complex128[2,3] x) => (y) { y = Transpose(x) }")
+    with pytest.raises(errors.NotImplemented, match="complex numbers"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_a_batch_that_is_flattened_with_other_dynamic_sizes():
+    model = parse("g (float[n,c,t] x) => (y, at) { y, at = MaxPool<kernel_shape=[2]>(x) }")
+    feed = {"x": floats(2, 3, 4)}
+    assert_same(run(model, feed), peer_answers(model, feed))
+
+
 def test_a_description_of_the_wrong_form(tmp_path, monkeypatch):
     model, path = tmp_path / "m.onnx", tmp_path / "m.ojit"
     model.write_bytes(parse("g (float[3] x) => (y) { y = Neg(x) }").SerializeToString())
     monkeypatch.setattr("sys.argv", ["onnxjit", "compile", str(model), "-o", str(path)])
-    main()
+    with pytest.raises(SystemExit, match="0"):
+        main()
     content, header = path.read_bytes(), struct.Struct("<8sIIQQ")
     magic, version, _, offset, _ = header.unpack_from(content)
     text = json.dumps(json.loads(content[offset:]) | {"signature": {"Signature": 7}}).encode()

@@ -44,7 +44,7 @@ TOO_MUCH = {
     "deep functions": (calls(1500, "y = next(x)"), limits.NESTING),
     "growing loops": (growing_loops(25), limits.RESHAPING_LOOPS),
     "declared rank": (f"(float[{named_axes(1000)}] x) => (y) {{ y = Transpose(x) }}", limits.RANK),
-    "computed rank": ("(float[1] x, int64[65] s) => (y) { y = Expand(x, s) }", limits.RANK),
+    "computed rank": ("(float[1] x, int64[60] s) => (y) { y = Expand(x, s) }", limits.RANK),
     "long shape": ("(float[1] x, int64[99999999] s) => (y) { y = Reshape(x, s) }", limits.SIZES),
     "product of sums": (
         f"""(float[{named_axes(24)}] x) => (y) <int64[48] p = {{{",".join("1" * 48)}}}> {{

@@ -59,7 +59,7 @@ def _keeps_to_its_sample(tensor: Tensor, batch: Symbol) -> bool:
 def _shares(tensor: Tensor, batch: Symbol) -> list[Size] | None:
     """For each axis, how much of it belongs to one sample. All but one at most are 0."""
     shares = [dims.stride_along(size, batch) for size in tensor.shape]
-    known = [share for share in shares if share is not None]
+    known: list[Size] = [share for share in shares if isinstance(share, int)]
     if len(known) < len(shares) or sum(share != 0 for share in known) > 1:
         return None
     pairs = zip(known, tensor.shape, strict=True)

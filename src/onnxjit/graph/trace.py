@@ -20,6 +20,7 @@ from onnxjit.ops import registry
 from onnxjit.ops.values import Subgraph, Value
 from onnxjit.tensor.scope import current_scope
 
+_LAST = max(registry.NEWEST_OPSETS.values())
 _IDENTITY = (registry.ONNX, "Identity", "")
 
 
@@ -106,6 +107,8 @@ class Tracer:
         schema = standard.find_schema(node.domain, node.op_type, opset)
         if schema is not None and not frame.is_standard:
             validate.standard_contract(schema).check(node, inputs, attributes)
+        elif schema is None and (later := standard.find_schema(node.domain, node.op_type, _LAST)):
+            validate.standard_contract(later).check_types(inputs)  # it is used before its opset
 
         if definition := registry.find(node.domain, node.op_type, opset):
             if schema is None:

@@ -99,8 +99,7 @@ class Contract:
         self, node: ir.Node, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]
     ) -> None:
         self.check_form(node, attributes)
-        if self.input_types:
-            self._check_types(inputs)
+        self.check_types(inputs)
 
     def check_form(self, node: ir.Node, attributes: Mapping[str, ir.Attr]) -> None:
         given = [n for n, value in enumerate(node.inputs) if value is not None]
@@ -123,11 +122,11 @@ class Contract:
                 kinds = f"{ir.AttributeType(wanted).name}, but is {attribute.type.name}"
                 refuse(f"the attribute {name!r} must be of type {kinds}")
 
-    def _check_types(self, inputs: Sequence[Value]) -> None:
+    def check_types(self, inputs: Sequence[Value]) -> None:
         """Any width will do where the standard allows a kind of number, such as floats."""
         dtypes: dict[str, T.DType] = {}
         for position, value in enumerate(inputs):
-            if value is None:
+            if value is None or not self.input_types:
                 continue
             names, variable = self.input_types[min(position, len(self.input_types) - 1)]
             needed, what = _type_word(value)

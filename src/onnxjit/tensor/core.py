@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from onnxjit import dims, limits
+from onnxjit import dims, errors, limits
 from onnxjit.dims import Dim, Shape, Size, Symbol
 from onnxjit.tensor.dtypes import I64, OBJECT, Array, DType
 from onnxjit.tensor.scope import Block, current_scope
@@ -117,6 +117,8 @@ class Tensor:
         self.op, self.sources, self.shape, self.dtype = op, sources, shape, dtype
         self.origin = current_scope().origin
         limits.RANK.check(len(shape), self.origin)
+        if dtype.kind == "c":
+            raise errors.NotImplemented(f"{self.origin or 'the model'} uses complex numbers")
         self.is_fixed: bool = (
             (op.foldable or bool(sources))
             and all(source.is_fixed for source in sources)
