@@ -40,8 +40,9 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def serve(connection, folder):
+def serve(connection, parents_end, folder):
     """A worker. Each case is saved first, since a crash leaves no time for that."""
+    parents_end.close()  # so that it ends with its parent
     cap_memory()
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)
@@ -63,7 +64,9 @@ class Worker:
         self.folder, self.names = folder, []
         self.connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self.process = context.Process(target=serve, args=(theirs, folder), daemon=True)
+        self.process = context.Process(
+            target=serve, args=(theirs, self.connection, folder), daemon=True
+        )
         self.process.start()
         theirs.close()
 
