@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import signal
 import struct
 import sys
 import tempfile
@@ -22,7 +21,6 @@ from onnxjit.runtime import program_file
 
 OUTCOMES = ("refused", "bad feed", "ran", "long run")
 _MAY_RUN_LONG = "This run may have been asked for much work."
-_SECONDS_OF_A_LONG_RUN = 3
 
 
 @dataclass
@@ -58,7 +56,6 @@ class Case:
     def run(self, session, feed, at_start):
         if self.may_run_long:
             print(_MAY_RUN_LONG, file=sys.stderr, flush=True)
-            signal.setitimer(signal.ITIMER_PROF, _SECONDS_OF_A_LONG_RUN)
         with suppress(onnxjit.Error):
             session.run(None, {name: _between_guards(x, at_start) for name, x in feed.items()})
             return True
@@ -101,7 +98,7 @@ def generate(name):
         return Case([*story, "bytes"], content, feeds, may_run_long=True)
     mutant = mutations.Mutant(rng, model, feed)
     story += mutant.mutate(0 if kind == ["feed"] else rng.choice([1, 1, 1, 2, 2, 3, 5]))
-    feeds += [mutant.other_feed() for _ in range(8 if kind == ["feed"] else 3)]
+    feeds += [mutant.other_feed() for _ in range(12 if kind == ["feed"] else 3)]
     may_run_long = mutant.has_large_numbers or any(n.op_type == "Loop" for n in mutant.nodes)
     flags = rng.random() < 0.25, rng.random() < 0.8, may_run_long
     return Case(story, model.SerializeToString(), feeds, *flags)

@@ -7,7 +7,20 @@ import onnx
 from onnx import helper, numpy_helper
 
 SMALL = [0, 0, 1, 1, -1, -1, 2, 2, -2, 3, 4, 5, 7, 8, 16, 17, 33, -5]
-LARGE = [1000, 65536, 10**6, 2**31 - 1, 2**31, -(2**31), 2**32, 2**40, 2**62, 2**63 - 1, -(2**63)]
+LARGE = [
+    1000,
+    65536,
+    10**6,
+    2**31 - 1,
+    2**31,
+    -(2**31),
+    2**32,
+    2**40,
+    2**55,
+    2**62,
+    2**63 - 1,
+    -(2**63),
+]
 FLOATS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, 1e-3, 1e-40, 1e9, -1e9, 3e38, np.inf, -np.inf, np.nan]
 WORDS = [
     b"", b"\xff", b"SAME_UPPER", b"SAME_LOWER", b"VALID", b"reflect", b"edge", b"wrap", b"linear",

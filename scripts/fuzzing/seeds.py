@@ -158,7 +158,7 @@ def pick(rng):
         graph = RandomGraph(number := rng.randrange(2**32))
         model = graph.model()
         return f"random graph {number}", model, graph.feed(model)
-    if draw < 0.25:
+    if draw < 0.35:
         return (name := rng.choice(list(NETWORKS))), *network(name)
     families = node_tests()
     [family] = rng.choices(families, [len(family) ** 0.5 for family in families])

@@ -26,7 +26,7 @@ def with_nodes(nodes, **opsets):
         ('y = Add("", x)', "Add node 'y': the input 'A' cannot be left out"),
         ("y = Add(x, lost)", "Add node 'y': it needs 'lost'"),
         ("z = Neg(x)", "the model: it needs 'y'"),
-        ("z, y = Neg(x)", "'y', an output that Neg node 'z' does not have"),
+        ("z, y = Neg(x)", "it cannot have 2 outputs"),
         ("z = Neg(y) y = Add(x, z)", "depends on its own output"),
         ("y = Neg(x) y = Abs(x)", "'y' is redeclared"),
         ("y = Constant()", "Constant node 'y'"),

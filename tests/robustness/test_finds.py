@@ -14,6 +14,8 @@ from onnxjit.cli import main
 from onnxjit.runtime.program_file import ProgramFile
 
 INVALID = [
+    ("(float[2,2] x) => (y) { y = EyeLike<dtype=8>(x) }", "strings and numbers"),
+    ("(int8[3] x, float s) => (y) { y, z = DequantizeLinear(x, s) }", "cannot have 2 outputs"),
     ("(uint8[1,4,5] x, uint8[8,4,1] w) => (y) { y = Conv(x, w) }", "cannot be a tensor of uint8"),
     ("(float16[3] x) => (y) { y = BitwiseNot(x) }", "cannot be a tensor of float16"),
     ("(float[3] x) => (y) { y = Not(x) }", "cannot be a tensor of float32"),

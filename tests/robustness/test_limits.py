@@ -52,8 +52,25 @@ TOO_MUCH = {
         limits.TERMS,
     ),
     "huge constant": (
-        "() => (y) <int64[2] s = {1099511627776, 2147483648}> { y = ConstantOfShape(s) }",
+        "() => (y) <int64[2] s = {1000000, 1000000}> { a = ConstantOfShape(s) y = Sin(a) }",
         limits.COMPUTED_BYTES,
+    ),
+    "sizes that wrap around": (
+        "(float[4,1] x) => (y) <int64[2] n = {1, 4611686018427387905}> { y = Tile(x, n) }",
+        limits.ELEMENTS,
+    ),
+    "factors that wrap around": (
+        """(float[n] x) => (y) <int64[1] r = {4294967296}> { a = Tile(x, r)  y = Tile(a, r) }""",
+        limits.ELEMENTS,
+    ),
+    "window": (
+        "(float[1,5,5] x, int64[16] s, int64[16] b) => (y) { y = Col2Im(x, s, b) }",
+        limits.WINDOW_AXES,
+    ),
+    "stride": (
+        """(float[1,2,n,5] x, float[2,3,5,5] w) => (y) {
+        y = ConvTranspose<strides=[4611686018427387904,4]>(x, w) }""",
+        limits.STEPS,
     ),
     "phases": (
         """(float[1,1,3,3] x, float[1,1,300,300] w) => (y) {

@@ -94,6 +94,7 @@ class Contract:
     attributes: Mapping[str, int | None] | None
     """The type of each, if that is known. None allows any attribute."""
     required_attributes: frozenset[str]
+    outputs: range = range(_ANY_NUMBER)
 
     def check(
         self, node: ir.Node, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]
@@ -108,6 +109,8 @@ class Contract:
             refuse(f"expected at least {self.least_inputs} inputs, got {count}")
         if count > self.most_inputs:
             refuse(f"expected at most {self.most_inputs} inputs, got {count}")
+        if len(node.outputs) not in self.outputs:
+            refuse(f"it cannot have {len(node.outputs)} outputs")
         for position in self.required_inputs.keys() - given:
             refuse(f"the input {self.required_inputs[position]!r} cannot be left out")
         for name in self.required_attributes - attributes.keys():
@@ -173,6 +176,7 @@ def standard_contract(schema: OpSchema) -> Contract:
         [_types_of(formal, schema) for formal in schema.inputs],
         {name: dense if kind == sparse else kind for name, kind in attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
+        range(schema.min_output, schema.max_output + 1),
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnxjit import dims
+from onnxjit import dims, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Index, Size
 from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank
@@ -50,6 +50,7 @@ def per_axis(name: str, values: Sequence[int] | None, count: int, least: int) ->
     values = values or [least] * count
     require_attribute(len(values) == count, f"{name} must have {count} entries, not {len(values)}")
     require_attribute(min(values) >= least, f"{name} cannot be less than {least}: {list(values)}")
+    T.require_within(limits.STEPS, max(values))
     return values
 
 
@@ -70,6 +71,7 @@ def slides_over(
 ) -> list[Slide]:
     """Read the attributes that convolutions and pools share."""
     rank = len(space)
+    T.require_within(limits.WINDOW_AXES, rank)
     require_one_of(
         "auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     )

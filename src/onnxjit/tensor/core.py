@@ -116,9 +116,7 @@ class Tensor:
     ) -> None:
         self.op, self.sources, self.shape, self.dtype = op, sources, shape, dtype
         self.origin = current_scope().origin
-        limits.RANK.check(len(shape), self.origin)
-        if dtype.kind == "c":
-            raise errors.NotImplemented(f"{self.origin or 'the model'} uses complex numbers")
+        _require_supported(shape, dtype, self.origin)
         self.is_fixed: bool = (
             (op.foldable or bool(sources))
             and all(source.is_fixed for source in sources)
@@ -150,6 +148,15 @@ class Tensor:
     __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)
     __neg__, __invert__, __abs__ = _operator("neg"), _operator("not"), _operator("abs")
+
+
+def _require_supported(shape: Shape, dtype: DType, origin: str) -> None:
+    limits.RANK.check(len(shape), origin)
+    # A constant in machine code would wrap around, where no check of a run could see it.
+    factors = [max(map(abs, n.terms.values())) if isinstance(n, Dim) else n or 1 for n in shape]
+    limits.ELEMENTS.check(math.prod(factors), origin)
+    if dtype.kind == "c":
+        raise errors.NotImplemented(f"{origin or 'the model'} uses complex numbers")
 
 
 class Effect(Primitive):

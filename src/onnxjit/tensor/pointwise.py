@@ -119,6 +119,8 @@ def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
 
 def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
     """Convert numbers as NumPy's `astype` does; a float out of an integer's range is arbitrary."""
+    if (x.dtype == OBJECT) != (dtype == OBJECT):
+        require(0, "strings and numbers cannot be mixed here", error=errors.InvalidGraph)
     return x if x.dtype == dtype else _pointwise("cast", [x], np.dtype(dtype))
 
 
