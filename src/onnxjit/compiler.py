@@ -61,6 +61,6 @@ def lower_for(
     tuner: Tuner | None = None,
 ) -> Procedure:
     """The steps that compute a block, before their memory is planned or their code is written."""
-    block = apply_rules(widen(block), target, precision)
+    block = apply_rules(widen(block, converts_halves=target.widens_halves), target, precision)
     procedure = lower_block(block, weights or Weights(), target, tuner or Tuner())
     return replace(procedure, batch=separable_batch(block))

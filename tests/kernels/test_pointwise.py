@@ -45,7 +45,9 @@ def assert_elements_close(got, want):
 
 
 def test_every_function_is_covered():
-    assert set().union(*FUNCTIONS.values(), {"where", "center"}) == set(ON_ARRAYS)
+    assert set().union(*FUNCTIONS.values(), {"where", "center", "from_half", "to_half"}) == set(
+        ON_ARRAYS
+    )
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -75,3 +77,24 @@ def test_casts(check, dtype):
         return [*(T.cast(fitting(new), new) for new in others), T.bitcast(x, twins[0])]
 
     check(casts, Input(("n",), dtype), feeds=[all_pairs(dtype)[:1]], agree=assert_elements_close)
+
+
+def test_every_float16_and_the_midpoints_between_them(check):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        midpoints = (wide + np.roll(wide, 1)) / 2
+
+    def converted(x, y):
+        return T.cast(x, T.F32), T.cast(y, T.F16), T.cast(T.cast(y, T.F16), T.F32) * 3
+
+    inputs = Input(("n",), T.F16), Input(("n",), T.F32)
+    check(
+        converted, *inputs, feeds=[[halves[3:], midpoints[3:]]], agree=np.testing.assert_array_equal
+    )
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_running_totals(check, axis):
+    sizes = [{"m": m, "n": n} for m, n in [(0, 3), (3, 0), (1, 1), (5, 19), (2, 1100)]]
+    check(lambda x: T.accumulate("add", x, axis), Input((3, "m", "n"), T.I32), sizes=sizes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from onnxjit.jit.arithmetic import shuffle
 from onnxjit.jit.builder import builder, current_target
 from onnxjit.jit.target import X86
-from onnxjit.jit.values import F32, I8, I16, I32, Value, call_text, emit, vector
+from onnxjit.jit.values import F32, I8, I16, I32, U16, Value, call_text, emit, type_text, vector
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,17 @@ def dot_bfloats(total: Value, left: Value, right: Value) -> Value:
 
 def widen_halves(bits: Value) -> Value:
     """float16, given as uint16, to float32."""
-    halves = _reinterpret(bits, f"<{bits.lanes} x half>")
-    return emit(f"fpext {halves} to <{bits.lanes} x float>", F32, bits.lanes)
+    halves = _reinterpret(bits, _halves(bits.lanes))
+    return emit(f"fpext {halves} to {type_text(F32, bits.lanes)}", F32, bits.lanes)
+
+
+def narrow_to_halves(x: Value) -> Value:
+    halves = _Typed(kind := _halves(x.lanes), builder().define(f"fptrunc {x} to {kind}"))
+    return emit(f"bitcast {halves} to {type_text(U16, x.lanes)}", U16, x.lanes)
+
+
+def _halves(lanes: int) -> str:
+    return "half" if lanes == 1 else f"<{lanes} x half>"
 
 
 def signed_field(words: Value, position: int, bits: int) -> Value:

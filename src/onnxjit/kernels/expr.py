@@ -16,6 +16,7 @@ _OPERATION_COSTS = {"div": 4, "rem": 20, "sqrt": 6, "exp": 12, "log": 20, "erf":
 _SIMPLE_OPERATIONS = {
     "add", "sub", "mul", "max", "min", "fmax", "and", "or", "xor", "shl", "shr", "eq", "lt", "le",
     "where", "center", "not", "neg", "abs", "floor", "ceil", "round", "cast", "bitcast",
+    "from_half", "to_half",
 }  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from onnxjit import jit as k
-from onnxjit.jit import elementary, trigonometry
+from onnxjit.jit import dots, elementary, trigonometry
 
 _VECTOR_F32 = {
     "exp": elementary.exp,
@@ -91,6 +91,8 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "le": operator.le,
     "where": k.select,
     "center": lambda codes, zero: codes.to(k.I32) - zero.to(k.I32),
+    "from_half": dots.widen_halves,
+    "to_half": dots.narrow_to_halves,
     "not": operator.invert,
     "neg": operator.neg,
     "abs": k.absolute,

@@ -13,6 +13,8 @@ from onnxjit.tensor.control import Entropy
 from onnxjit.tensor.indexing import Scatter
 from onnxjit.tensor.reduction import Accumulate, identity
 
+_STRIP = 512
+
 
 @implements(Scatter)
 class ScatterRows(DenseKernel[Scatter]):
@@ -35,16 +37,45 @@ class ScatterRows(DenseKernel[Scatter]):
 @implements(Accumulate)
 class RunningTotals(DenseKernel[Accumulate]):
     def tasks(self) -> Size:
-        return tasks_for(dims.product(self.result.shape[:-1]), 3 * dims.product(self.result.shape))
+        outer, _, inner = self.result.shape
+        return tasks_for(outer * dims.ceildiv(inner, _STRIP), 3 * dims.product(self.result.shape))
 
     def emit(self, job: Job) -> None:
-        source, result, dtype = self.source(job, 0), self.destination(job), self.result.dtype
-        length = job.size(self.result.shape[-1])
-        for row in k.loop(*job.share(dims.product(self.result.shape[:-1]))):
-            total = k.Variable(k.literal(identity(self.op.name, dtype), dtype))
-            for position in k.loop(row * length, (row + 1) * length):
-                total.value = functions.apply(self.op.name, dtype, total.value, source[position])
-                result[position] = total.value
+        outer, length, inner = self.result.shape
+        strips, stride = dims.ceildiv(inner, _STRIP), job.size(inner)
+        for unit in k.loop(*job.share(outer * strips)):
+            plane = k.quotient(unit, k.larger(job.size(strips), 1))
+            left = (unit - plane * job.size(strips)) * _STRIP
+            start = plane * job.size(length * inner) + left
+            source, result = self.source(job, 0) + start, self.destination(job) + start
+            if inner == 1:
+                self._along_a_row(source, result, job.size(length))
+            else:
+                self._down_columns(
+                    source, result, job.size(length), stride, k.smaller(_STRIP, stride - left)
+                )
+
+    def _along_a_row(self, source: k.Pointer, result: k.Pointer, length: k.Integer) -> None:
+        total = k.Variable(k.literal(identity(self.op.name, source.dtype), source.dtype))
+        for position in k.loop(length):
+            total.value = functions.apply(self.op.name, source.dtype, total.value, source[position])
+            result[position] = total.value
+
+    def _down_columns(
+        self,
+        source: k.Pointer,
+        result: k.Pointer,
+        rows: k.Integer,
+        stride: k.Integer,
+        columns: k.Integer,
+    ) -> None:
+        for row in k.loop(rows):
+            for lanes in k.vectors(row * stride, row * stride + columns, self.target.lanes):
+                total = k.Variable(source[lanes])
+                with k.when(row > 0):
+                    above = result[lanes.at(lanes.start - stride)]
+                    total.value = functions.apply(self.op.name, source.dtype, above, total.value)
+                result[lanes] = total.value
 
 
 @implements(Entropy)

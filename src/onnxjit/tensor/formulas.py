@@ -50,6 +50,8 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "le": np.less_equal,
     "where": np.where,
     "center": lambda codes, zero: codes.astype(I32) - zero.astype(I32),
+    "from_half": lambda bits: bits.view(np.float16),
+    "to_half": lambda x: x.astype(np.float16).view(np.uint16),
     "not": np.invert,
     "neg": np.negative,
     "abs": np.abs,

@@ -13,7 +13,7 @@ from onnxjit import dims
 from onnxjit.tensor import formulas
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, node
 from onnxjit.tensor.dtypes import BOOL, F64, OBJECT, Array, DType, is_float, limits
-from onnxjit.tensor.movement import move_axis, normal_axis, squeeze
+from onnxjit.tensor.movement import normal_axis, reshape, squeeze
 from onnxjit.tensor.pointwise import exp
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum, "fmax": np.fmax}
@@ -43,12 +43,12 @@ class Reduce(Primitive):
 
 @dataclass(frozen=True)
 class Accumulate(Primitive):
-    """Running totals along the last axis; each includes its own element."""
+    """Running totals along the middle one of three axes; each includes its own element."""
 
     name: str
 
     def evaluate(self, at: Evaluation, /, source: Array) -> Array:
-        return np.asarray(_UFUNCS[self.name].accumulate(source, -1)).astype(at.dtype)
+        return np.asarray(_UFUNCS[self.name].accumulate(source, 1)).astype(at.dtype)
 
 
 def identity(name: str, dtype: DType) -> float:
@@ -81,5 +81,6 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 def accumulate(name: str, x: Tensor, axis: int) -> Tensor:
     """Running sums ("add") or products ("mul")."""
-    rows = move_axis(x, axis, -1)
-    return move_axis(node(Accumulate(name), [rows], rows.shape, x.dtype), -1, axis)
+    axis = normal_axis(axis, x.rank)
+    shape = dims.product(x.shape[:axis]), x.shape[axis], dims.product(x.shape[axis + 1 :])
+    return reshape(node(Accumulate(name), [reshape(x, shape)], shape, x.dtype), x.shape)

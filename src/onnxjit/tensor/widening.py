@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnxjit.tensor import minifloats
 from onnxjit.tensor.control import Compound, HostCall, Result, TensorType
 from onnxjit.tensor.core import Constant, Parameter, Tensor, constant, node, parameter
-from onnxjit.tensor.dtypes import OBJECT, DType, computed, is_float
+from onnxjit.tensor.dtypes import F16, F32, OBJECT, U16, DType, computed, is_float
 from onnxjit.tensor.indexing import Gather
 from onnxjit.tensor.movement import Movement
 from onnxjit.tensor.pointwise import Pointwise, bitcast, cast
@@ -20,11 +20,12 @@ _MOST_GROWN_ELEMENTS = 4096
 """Larger float constants stay narrow, and are decoded where they are used."""
 
 
-def widen(block: Block) -> Block:
+def widen(block: Block, *, converts_halves: bool = False) -> Block:
     """The same model with each narrow tensor held in its `computed` type.
 
     Narrow parameters and results become their bits. Only an explicit cast rounds. A host step
     keeps its types, between bitcasts that merely rename its operands' and results' bytes.
+    `converts_halves` says that the CPU has instructions for converting float16.
     """
     if not any(map(is_narrow, _dtypes_in(block))):
         return block
@@ -34,7 +35,7 @@ def widen(block: Block) -> Block:
             for old in block.parameters
             if isinstance(old.op, Parameter) and is_narrow(old.dtype)
         }
-        widening = _Widening(inputs)
+        widening = _Widening(inputs, converts_halves)
         wide = rewrite(block, widening.rule)
         pairs = zip(wide.results, block.results, strict=True)
         results = tuple(widening.stored(new, old.dtype) for new, old in pairs)
@@ -47,8 +48,8 @@ def is_narrow(dtype: DType) -> bool:
 
 
 class _Widening:
-    def __init__(self, inputs: dict[Tensor, Tensor]) -> None:
-        self._inputs = inputs
+    def __init__(self, inputs: dict[Tensor, Tensor], converts_halves: bool) -> None:
+        self._inputs, self._in_hardware = inputs, (F16,) if converts_halves else ()
         self._bits: dict[tuple[Tensor, DType], Tensor] = {}
         """What each decoded tensor was decoded from."""
 
@@ -62,6 +63,8 @@ class _Widening:
         if isinstance(op, Pointwise) and op.name == "cast":
             if isinstance(op, Demote):
                 return sources[0]
+            if dtype in self._in_hardware and sources[0].dtype == F32:
+                return self._decoded(self.stored(sources[0], dtype), dtype)
             return (minifloats.round_to if is_narrow(dtype) else cast)(sources[0], dtype)
         return self._narrow(tensor, sources) if is_narrow(dtype) else None
 
@@ -70,11 +73,16 @@ class _Widening:
         if not is_narrow(dtype):
             return wide
         bits = self._bits.get((wide, dtype))
+        if bits is None and dtype in self._in_hardware:
+            return node(Pointwise("to_half"), [wide], wide.shape, U16)
         return minifloats.encode(wide, dtype) if bits is None else bits
 
     def _decoded(self, bits: Tensor, dtype: DType) -> Tensor:
         bits = bitcast(bits, minifloats.storage(dtype))
-        wide = minifloats.decode(bits, dtype)
+        if dtype in self._in_hardware:
+            wide = node(Pointwise("from_half"), [bits], bits.shape, F32)
+        else:
+            wide = minifloats.decode(bits, dtype)
         self._bits[wide, dtype] = bits
         return wide
 
