@@ -48,6 +48,8 @@ def step_range(size: Size, loop: Symbol) -> tuple[float, float]:
             return _ANY_STEP
         if moving:
             factor = coefficient * dims.product(a for a in monomial if a is not moving[0])
+            if max(map(abs, dims.bounds(factor))) > 2**512:  # a float could not hold it
+                return _ANY_STEP
             corners = [
                 a * b if a and b else 0
                 for a in dims.bounds(factor)
