@@ -107,6 +107,12 @@ def test_models_at_the_limits_run():
     np.testing.assert_array_equal(y, np.tile(X["x"], 2))
 
 
+def test_as_many_dynamic_axes_as_allowed():
+    x = floats(*[1] * (limits.RANK.most - 1), 3)
+    model = parse(f"g (float[{named_axes(x.ndim)}] x) => (y) {{ t = Transpose(x) y = Add(x, t) }}")
+    np.testing.assert_array_equal(run(model, {"x": x})[0], x + x.T)
+
+
 def test_a_function_that_calls_itself():
     with pytest.raises(errors.InvalidGraph, match="f0 calls itself"):
         run(calls(1, "a = local.f0(x) y = local.f0(a)"), X)
