@@ -162,17 +162,17 @@ class Programs(ProgramSet):
             denormal_as_zero=options.config_entries.get(program_set.DENORMAL_ENTRY),
         )
         start = time.monotonic_ns()
-        self._source, self._options = Source(source), options
+        self.source, self._options = Source(source), options
         self._builder: Builder | None = None
         self._awaits_tuning = settings.Settings.of(options.config_entries).tunes
         # A model in memory may be a decrypted secret, so nothing of it is written to the disk.
         entries = options.config_entries
         calls_python = dump_settings(entries) or providers_before_cpu(entries)
-        may_cache = options.uses_cache and self._source.path and not calls_python
+        may_cache = options.uses_cache and self.source.path and not calls_python
         cache = Cache() if may_cache else None
         self._cache = cache if cache and cache.open() else None
         if self._cache:
-            self._source.note_external_data(self._cache.external_data(self._source.digest))
+            self.source.note_external_data(self._cache.external_data(self.source.digest))
         stored = self._cache.first(self._key) if self._cache else None
         if stored is None or options.optimized_model_filepath:
             with program_set.compiling:
@@ -209,7 +209,7 @@ class Programs(ProgramSet):
     def assignment_info(self) -> list[AssignedSubgraph]:
         from onnxjit.providers.assignment import all_on_cpu
 
-        return self._division.subgraphs if self._division else all_on_cpu(self._source.load().ir)
+        return self._division.subgraphs if self._division else all_on_cpu(self.source.load().ir)
 
     @property
     def _division(self) -> Division | None:
@@ -239,13 +239,13 @@ class Programs(ProgramSet):
 
     @property
     def _key(self) -> str:
-        return _cache_key(self._source, self._options)
+        return _cache_key(self.source, self._options)
 
     def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
         start, is_fallback = time.monotonic_ns(), failed_guard is not None
         build = self._cache and self._cache.variant(self._key, feed, is_fallback=is_fallback)
         if not build:
-            self._source.confirm_external_data()
+            self.source.confirm_external_data()
             build = self._load().build(feed, is_fallback=is_fallback)
             if cache := self._cache_for_writing():
                 cache.put_variant(self._key, self.signature, build)
@@ -257,8 +257,8 @@ class Programs(ProgramSet):
         with suppress(NeedsFeed):
             builds.append(builder.build(None))
         if cache := self._cache_for_writing():
-            if self._source.external:
-                cache.put_external_data(self._source.digest, list(self._source.external))
+            if self.source.external:
+                cache.put_external_data(self.source.digest, list(self.source.external))
             cache.put_first(self._key, builder.signature, builds)
         return builder.signature, builds
 
@@ -268,7 +268,7 @@ class Programs(ProgramSet):
 
     def _load(self) -> Builder:
         if self._builder is None:
-            self._builder = Builder(self._source, self._options)
+            self._builder = Builder(self.source, self._options)
             self._options = replace(self._options, optimized_model_filepath="")  # it is written
         return self._builder
 
@@ -277,7 +277,7 @@ class Programs(ProgramSet):
 
         A divided model stays, so that all of its programs share the same engines.
         """
-        if self._builder is not None and not self._source.is_small and not self._division:
+        if self._builder is not None and not self.source.is_small and not self._division:
             self._builder = None
             gc.collect()  # a graph is full of cycles
             memory.return_to_system()

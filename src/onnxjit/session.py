@@ -245,9 +245,9 @@ class InferenceSession:
         from onnxjit.parcel import Parcel
 
         assert isinstance(self._programs, Programs)
-        source = self._programs._source
+        source = self._programs.source
         source.confirm_external_data()
-        return Parcel.of(path, source._confirmed_content(), source.external)
+        return Parcel.of(path, source.confirmed_content(), source.external)
 
 
 class _DeployedSession(InferenceSession):

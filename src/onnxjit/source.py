@@ -70,7 +70,7 @@ class Source:
         from onnxjit.graph.load import load
 
         try:
-            return load(self._confirmed_content(), self.path)
+            return load(self.confirmed_content(), self.path)
         except errors.InvalidProtobuf as failure:
             if self.path is None:
                 raise
@@ -91,7 +91,7 @@ class Source:
             return self._content[start : start + size]
         return os.pread(self._descriptor, size, start)
 
-    def _confirmed_content(self) -> bytes:
+    def confirmed_content(self) -> bytes:
         if self._content is not None:
             return self._content
         try:

@@ -42,9 +42,6 @@ class Conv(Contraction):
     def sizes(self) -> Sequence[Size]:
         return (*self.before, *self.after)
 
-    def is_depthwise(self, weights: Tensor) -> bool:
-        return weights.shape[-2:] == (1, self.groups) and self.groups > 1
-
     def source_pixel(self, pixel: Sequence[Size], tap: Sequence[Size]) -> tuple[Size, ...]:
         axes = zip(pixel, self.strides, tap, self.dilations, self.before, strict=True)
         return tuple(at * stride + step * gap - shift for at, stride, step, gap, shift in axes)

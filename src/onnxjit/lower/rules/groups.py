@@ -33,6 +33,9 @@ def work_by_channel(result: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
         )
         return T.reshape(T.reduce(op.name, totals, [2]), result.shape)
 
+    if result.shape != grouped.shape:
+        return None
+
     def by_channel(source: Tensor) -> Tensor | None:
         if source.shape == grouped.shape:
             return T.reshape(source, x.shape) if _is_grouped(source) else None
@@ -46,7 +49,7 @@ def work_by_channel(result: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
         return T.reshape(spread, [shape[0], channels, *[1] * (x.rank - 2)])
 
     operands = [operand for source in sources if (operand := by_channel(source)) is not None]
-    if len(operands) < len(sources) or result.shape != grouped.shape:
+    if len(operands) < len(sources):
         return None
     return T.reshape(node(op, operands, x.shape, result.dtype), result.shape)
 
