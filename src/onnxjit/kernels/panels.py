@@ -102,7 +102,7 @@ class Computed(Panels):
 
 @dataclass(frozen=True)
 class Compressed(Panels):
-    """Weights in fewer bits: a row or two unpack them in registers, and more rows share a copy."""
+    """Weights in fewer bits: a few rows unpack them in registers, and more share a copy."""
 
     slot: int
     compression: Compression
@@ -115,7 +115,7 @@ class Compressed(Panels):
     def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
         direct = Tile(tile.target, self.compression, tile.vectors)
         stored = point.job.buffer(self.slot, k.U8) + self._steps(slab.position) * direct.step_bytes
-        with k.when(slab.rows > direct.rows):
+        with k.when(slab.rows > self.compression.most_direct_rows):
             k.call(_unpacker(direct), stored, slab.scratch, self._steps(slab.steps))
         return stored
 
@@ -123,21 +123,15 @@ class Compressed(Panels):
         self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
     ) -> None:
         direct = Tile(tile.target, self.compression, tile.vectors)
-        for is_unpacked in k.both_ways(slab.rows > direct.rows):
+        ahead = turn.fetch_after(fetched, slab.steps, direct.step_bytes // self.steps_at_once)
+        for is_unpacked in k.both_ways(slab.rows > self.compression.most_direct_rows):
             if is_unpacked:
-                ahead = turn.fetch_after(
-                    fetched, slab.steps, direct.step_bytes // self.steps_at_once
-                )
                 tile.multiply(
                     operands, slab.scratch, slab.steps, first_step=slab.first_step, ahead=ahead
                 )
             else:
-                direct.multiply(
-                    operands,
-                    fetched,
-                    self._steps(slab.steps),
-                    first_step=self._steps(slab.first_step),
-                )
+                steps, first = self._steps(slab.steps), self._steps(slab.first_step)
+                direct.multiply(operands, fetched, steps, first_step=first, ahead=ahead)
 
     def _steps(self, depth: k.Integer) -> k.Integer:
         return k.quotient(depth, self.steps_at_once)

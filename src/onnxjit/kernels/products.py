@@ -97,6 +97,8 @@ class Compression(Product):
     """Float32 arithmetic on weights that are stored in fewer bits, with no loss."""
 
     most_rows = 2
+    most_direct_rows = 2
+    """Up to this many rows unpack the weights in registers. More share an unpacked copy."""
 
     def unpack(
         self, panel: k.Pointer, vectors: int, lanes: int
@@ -134,6 +136,8 @@ class Compression(Product):
 @dataclass(frozen=True)
 class ShortFloats(Compression):
     stored: k.DType
+    most_rows = Product.most_rows
+    most_direct_rows = 48
 
     def step_bytes(self, width: int) -> int:
         return width * self.stored.itemsize
