@@ -16,9 +16,7 @@ def decode(encoded: NDArray[Any], *, pixel_format: str) -> NDArray[Any]:
     try:
         from PIL import Image
     except ImportError:
-        raise errors.NotImplemented(
-            "decoding images needs Pillow: pip install 'onnxjit[images]'"
-        ) from None
+        raise errors.NotImplemented("decoding images needs Pillow: pip install pillow") from None
 
     is_gray = pixel_format == "Grayscale"
     try:
