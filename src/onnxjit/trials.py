@@ -55,10 +55,8 @@ class BareSteps:
         parameters += (Dense(Buffer(Home.GIVEN, 0), (0, symbol), U8) for symbol in sizes)
         inputs = [*arrays.values(), *(np.empty((0, size), U8) for size in sizes.values())]
         self._feed = {str(number): array for number, array in enumerate(inputs)}
-        procedure, dtypes = (
-            Procedure(parameters, list(steps), [], ()),
-            dict.fromkeys(self._feed, U8),
-        )
+        procedure = Procedure(parameters, list(steps), [], ())
+        dtypes = dict.fromkeys(self._feed, U8)
         program = emit_program(procedure, dtypes, [], (), target, None, counts_work=True)
         self._executor = Executor(program, threads)
 
@@ -111,14 +109,14 @@ class KernelBench:
         inputs: dict[Buffer, Array],
     ) -> Trial:
         """Adds to `inputs`, so that all the trials of a site read the same numbers."""
-        stores = {step.operands[step.kernel.store.slot]: step.kernel.store for step in launches}  # type: ignore[attr-defined]
         dtypes = {placement.buffer: x.dtype for x, placement in storage.placements.items()}
         arrays: dict[Buffer, Array] = {}
         for buffer in (b for step in launches for b in step.buffers if b.home is not Home.WEIGHT):
             if buffer not in inputs:
                 inputs[buffer] = _sample(self._value(buffer.nbytes), dtypes.get(buffer, U8))
             arrays[buffer] = inputs[buffer]
-        result, store = list(stores.items())[-1]
+        store = launches[-1].kernel.store  # type: ignore[attr-defined]
+        result = launches[-1].operands[store.slot]
         assert isinstance(result, Buffer)
         arrays[result] = inputs.setdefault(_RESULT, arrays[result])
         # In a model, a kernel finds its weights far away, and its inputs newly written.
@@ -134,13 +132,10 @@ class KernelBench:
         self, launches: Sequence[Launch], in_code: Iterable[Symbol]
     ) -> dict[Symbol, int]:
         symbols = set(in_code)
+        for copy in launches[:-1]:
+            symbols.update(emit_kernel(copy.kernel, len(copy.operands), self.target)[1])
         for step in launches:
             kernel = step.kernel
-            symbols.update(
-                emit_kernel(kernel, len(step.operands), self.target)[1]
-                if step is not launches[-1]
-                else ()
-            )
             symbols |= dims.symbols_of(
                 kernel.tasks(), kernel.scratch_bytes(), *step.stand_ins.values()
             )

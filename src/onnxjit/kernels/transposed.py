@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -27,59 +28,58 @@ def copy_transposed(
 
     `place` is where `write` puts it. Whole squares go there, and come from memory, with no stop.
     """
-    side, (buffer, offset) = k.current_target().lanes, place
-    square, transpose = (
-        k.stack(value.dtype, side * side),
-        _transposer(k.current_target(), value.dtype),
-    )
+    side = k.current_target().lanes
+    square = k.stack(value.dtype, side * side)
     (across, *across_range), (down, *down_range) = read, written
-    source_stride = _row_stride(value.offset, across, down) if isinstance(value, Load) else None
-    result_stride = _row_stride(offset, down, across)
+    source = _in_rows(_place_of(point, value), across, down) if isinstance(value, Load) else None
+    result = _in_rows(place, down, across)
+
+    def rows_of(
+        rows: _Rows | None, corner: Point, is_whole: k.Value
+    ) -> tuple[k.Pointer, k.Integer]:
+        """Where a square starts, and its stride. A part of one passes through the stack."""
+        if rows is None:
+            return square, side
+        start = k.select_pointer(is_whole, rows.buffer + corner.size(rows.offset), square)
+        return start, k.select(is_whole, k.as_value(corner.size(rows.stride)), side)
+
+    def in_square(row: k.Integer, here: Point, first: k.Integer) -> k.Lanes:
+        return k.Lanes(row * side + (here.lanes.start - first), here.lanes.width)
+
     for left in k.loop(*across_range, side):  # type: ignore[call-arg]
         right = k.smaller(left + side, across_range[1])
         for top in k.loop(*down_range, side):  # type: ignore[call-arg]
             bottom = k.smaller(top + side, down_range[1])
-            corner, is_whole = (
-                point.at({across: left, down: top}),
-                k.as_value(right - left + bottom - top).eq(2 * side),
-            )
-            ends: list[tuple[k.Pointer, k.Integer]] = [(square, side), (square, side)]
-            for number, stride in enumerate((source_stride, result_stride)):
-                if stride is not None:
-                    start = (
-                        corner.address(value)
-                        if number == 0 and isinstance(value, Load)
-                        else buffer + corner.size(offset)
-                    )
-                    ends[number] = (
-                        k.select_pointer(is_whole, start, square),
-                        k.select(is_whole, k.as_value(corner.size(stride)), side),
-                    )
-            with k.when(source_stride is None or ~is_whole):
+            corner = point.at({across: left, down: top})
+            is_whole = k.as_value(right - left + bottom - top).eq(2 * side)
+            with k.when(source is None or ~is_whole):
                 for row in k.loop(top, bottom):
                     for here in point.at({down: row}).between(across, left, right, side):
-                        square[
-                            k.Lanes(
-                                (row - top) * side + (here.lanes.start - left), here.lanes.width
-                            )
-                        ] = here.value(value)
-            k.call(transpose, *ends[0], *ends[1])
-            with k.when(result_stride is None or ~is_whole):
+                        square[in_square(row - top, here, left)] = here.value(value)
+            ends = *rows_of(source, corner, is_whole), *rows_of(result, corner, is_whole)
+            k.call(_transposer(k.current_target(), value.dtype), *ends)
+            with k.when(result is None or ~is_whole):
                 for column in k.loop(left, right):
                     for here in point.at({across: column}).between(down, top, bottom, side):
-                        write(
-                            here,
-                            square[
-                                k.Lanes(
-                                    (column - left) * side + (here.lanes.start - top),
-                                    here.lanes.width,
-                                )
-                            ],
-                        )
+                        write(here, square[in_square(column - left, here, top)])
 
 
-def _row_stride(offset: Size, dense: Symbol, other: Symbol) -> Size | None:
-    return dims.stride_along(offset, other) if dims.stride_along(offset, dense) == 1 else None
+class _Rows(NamedTuple):
+    buffer: k.Pointer
+    offset: Size
+    stride: Size
+
+
+def _place_of(point: Point, load: Load) -> tuple[k.Pointer, Size]:
+    return point.job.buffer(load.slot, load.dtype), load.offset
+
+
+def _in_rows(place: tuple[k.Pointer, Size], dense: Symbol, other: Symbol) -> _Rows | None:
+    """If the place is dense along one loop, and evenly spaced along the other."""
+    buffer, offset = place
+    stride = dims.stride_along(offset, other)
+    is_dense = dims.stride_along(offset, dense) == 1
+    return _Rows(buffer, offset, stride) if is_dense and stride is not None else None
 
 
 def interleave(point: Point, store: Store, read: Span, plane: Symbol) -> None:

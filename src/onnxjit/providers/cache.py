@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,11 +45,6 @@ class EngineCache:
         except OSError as failure:
             message = f"Cannot keep an engine in {self._folder}: {failure.strerror}."
             warnings.warn(message, UserWarning, stacklevel=2)
-
-    def obtain(self, key: str, build: Callable[[], bytes]) -> bytes:
-        if (content := self.get(key)) is None:
-            self.put(key, content := build())
-        return content
 
 
 def _checksum(key: str, content: bytes) -> bytes:
