@@ -59,7 +59,8 @@ def launch(target: k.Target) -> k.Routine:
             k.atomic_store(pool + Pool.TAKEN, 0)
             k.leave()
         for task in k.loop(tasks):
-            k.call(kernel, frame, operands, task, frame.pointer_at(Frame.SCRATCH, k.U8) + share)
+            scratch = frame.pointer_at(Frame.SCRATCH, k.U8) + share
+            k.call(kernel, frame, operands, task, task - 1, scratch)
 
     return k.define("launch", target, [WORDS, WORDS, WORDS, k.I64, k.I64], body)
 
@@ -106,7 +107,8 @@ def _take_tasks(target: k.Target) -> k.Routine:
                 seat_of(pool, k.select(number < crew, number, number - crew)),
                 me.eq(number),
             )
-            done = k.Variable(0)
+            # The step cannot end before these are reported, so they are all of one step.
+            done, previous = k.Variable(0), k.Variable(-1)
             with k.forever() as leave_if:
                 queue = k.atomic_load(seat + Seat.QUEUE)
                 first, end, allowed = _fields(queue)
@@ -124,8 +126,9 @@ def _take_tasks(target: k.Target) -> k.Routine:
                     kernel, operands = (
                         seat.pointer_at(n, k.I64) for n in (Seat.KERNEL, Seat.OPERANDS)
                     )
-                    k.call(kernel, frame, operands, k.select(is_mine, first, end - 1), scratch)
-                    done.value += 1
+                    task = k.select(is_mine, first, end - 1)
+                    k.call(kernel, frame, operands, task, previous.value, scratch)
+                    done.value, previous.value = done.value + 1, task
             with k.when(done.value > 0):
                 with k.when(k.atomic_add(pool + Pool.UNFINISHED, -done.value).eq(done.value)):
                     k.leave()

@@ -33,7 +33,7 @@ def offer(target: k.Target) -> k.Routine:
         scratch = frame.pointer_at(Frame.SCRATCH, k.U8) + share
         with k.when(tasks <= 1):
             with k.when(tasks.eq(1)):
-                k.call(kernel, frame, operands, 0, scratch)
+                k.call(kernel, frame, operands, 0, -1, scratch)
             k.leave()
         stream.set_pointer(Stream.KERNEL, kernel)
         stream.set_pointer(Stream.OPERANDS, operands)
@@ -62,7 +62,7 @@ def take_tasks(
             kernel, operands = (
                 stream.pointer_at(n, k.I64) for n in (Stream.KERNEL, Stream.OPERANDS)
             )
-            k.call(kernel, frame, operands, task, scratch)
+            k.call(kernel, frame, operands, task, -1, scratch)
             k.atomic_add(stream + Stream.UNFINISHED, -1)
             has_worked.value = True
     return has_worked.value

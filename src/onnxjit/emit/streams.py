@@ -82,7 +82,9 @@ def _routine_for(
 def _serve(target: k.Target) -> k.Routine:
     """A kernel, each of whose tasks works on any of the streams until all of them are over."""
 
-    def body(frame: k.Pointer, operands: k.Pointer, task: k.Value, scratch: k.Pointer) -> None:
+    def body(
+        frame: k.Pointer, operands: k.Pointer, task: k.Value, _: k.Value, scratch: k.Pointer
+    ) -> None:
         streams = _Streams(frame, operands, scratch)
         spins = k.Variable(0)
         with k.forever() as leave_if:
@@ -102,7 +104,7 @@ def _serve(target: k.Target) -> k.Routine:
             support.stop_if_interrupted(frame, streams.share)
             sharing.idle(spins, may_nap=True)
 
-    return k.define("serve", target, [WORDS, WORDS, k.I64, k.PointerTo(k.U8)], body)
+    return k.define("serve", target, [WORDS, WORDS, k.I64, k.I64, k.PointerTo(k.U8)], body)
 
 
 class _Streams:

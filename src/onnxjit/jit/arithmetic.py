@@ -143,3 +143,13 @@ def absolute(x: Value) -> Value:
 
 def zeros_like(x: Value) -> Value:
     return literal(0, x.dtype, x.lanes)
+
+
+def in_register(x: Value, number: int) -> Value:
+    """Have a vector finished, and in this register of x86, before any later load.
+
+    A loop that needs every register spills if LLVM is left to order and place its values.
+    """
+    register = f"{'xyz'[x.lanes * x.dtype.itemsize // 32]}mm{number}"
+    text = f'call {x.type} asm sideeffect "", "={{{register}}},0,~{{memory}}"({x})'
+    return emit(text, x.dtype, x.lanes)

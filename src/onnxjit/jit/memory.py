@@ -57,6 +57,10 @@ class Pointer:
         text = f"getelementptr {type_text(self._stored)}, {self}, {as_value(elements).to(I64)}"
         return Pointer(builder().define(text), self.dtype)
 
+    def in_register(self) -> Pointer:
+        """The same address, which LLVM may not spell as a base and an index."""
+        return Pointer(builder().define(f'call ptr asm "", "=r,0"({self})'), self.dtype)
+
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.name, dtype)
 

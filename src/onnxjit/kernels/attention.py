@@ -22,7 +22,7 @@ from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.masking import Mask, is_moderate
 from onnxjit.kernels.panels import pack_panel
 from onnxjit.kernels.point import ABREAST, Point, wide_vector
-from onnxjit.kernels.tile import Operands, Tile
+from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile
 from onnxjit.tuning.cpu import Choice
 
 _LEAST_BLOCK_ROWS = 12
@@ -56,10 +56,7 @@ class Attention(Kernel):
         per_score = self.depth.extent + self.epilogue.column.extent + 16
         scores = self.head.extent * (self.epilogue.row.extent + 8) * self.key.extent
         return tasks_for(
-            self._units,
-            scores * per_score // (2 * self.score_tile.lanes),
-            self.choice.split,
-            self.head.extent,
+            self._units, scores * per_score // (2 * self.score_tile.lanes), self.choice.split
         )
 
     def operations(self) -> Size:
@@ -72,9 +69,10 @@ class Attention(Kernel):
     def emit(self, job: Job) -> None:
         origin, row = Point(job), self.epilogue.row
         origin.hoist(self.weights, [self.head, row, self.key])
-        blocks, packed_head = job.size(self._blocks), k.Variable(-1)
+        blocks = job.size(self._blocks)
+        packed_head = k.Variable(job.inherited_group(self.head.extent, self._blocks))
         is_lone = k.as_value(job.size(row.extent)).eq(1) if self._may_decode else False
-        may_skip, keys = k.Variable(False), k.Variable(job.size(self.key.extent))
+        may_skip, keys = job.scratch(k.BOOL), k.Variable(job.size(self.key.extent))
         for unit in k.loop(*job.share(self._units)):
             head = k.quotient(unit, blocks)
             point = origin.at({self.head: head})
@@ -88,11 +86,12 @@ class Attention(Kernel):
                     packed_head.value = head
                     self._pack_head(point)
                     if self._mask:
+                        may_skip[0] = False
                         with k.when(job.size(self.key.extent) > _FEWEST_KEYS_TO_SKIP):
-                            may_skip.value = self._is_moderate(point)
+                            may_skip[0] = self._is_moderate(point)
                 if self._mask:
                     keys.value = self._keys_in_view(
-                        point, self._mask, may_skip.value, first_row, height
+                        point, self._mask, may_skip[0], first_row, height
                     )
                 self._score(point, first_row, height, keys.value)
             if self._mask:
@@ -202,10 +201,11 @@ class Attention(Kernel):
 
     @cached_property
     def _offsets(self) -> list[Size]:
+        """They follow a flag: whether the packed head allows masked keys to be skipped."""
         keys = dims.round_up(self.key.extent, self.score_tile.width) * self.depth.extent
         values = dims.round_up(self.epilogue.column.extent, self.value_tile.width) * self.key.extent
         scores = self._block_rows * self._row_stride
-        return [4 * size for size in (0, keys, keys + values, keys + values + scores)]
+        return [CACHE_LINE + 4 * size for size in (0, keys, keys + values, keys + values + scores)]
 
     @cached_property
     def _may_decode(self) -> bool:

@@ -38,13 +38,8 @@ class Kernel:
         raise NotImplementedError
 
 
-def tasks_for(
-    items: Size, cycles: Size, split: Split | None = None, groups: Size | None = None
-) -> Size:
-    """How many tasks to make of independent items that take about `cycles` in all.
-
-    If the items form `groups` that share some preparation, each task repeats that of its own.
-    """
+def tasks_for(items: Size, cycles: Size, split: Split | None = None) -> Size:
+    """How many tasks to make of independent items that take about `cycles` in all."""
     if split:
         counts: dict[Split, Size] = {
             "one thread": 1,
@@ -55,8 +50,6 @@ def tasks_for(
     crew = dims.clamp(cycles // _CYCLES_WORTH_A_THREAD, 1, THREADS)
     most_each = 1 + (_MOST_TASKS_PER_THREAD - 1) * dims.at_most(2, THREADS)
     each = dims.clamp(cycles // (THREADS * _CYCLES_WORTH_STEALING), 1, most_each)
-    if groups is not None:
-        each = dims.minimum(each, dims.ceildiv(groups, THREADS))
     return dims.minimum(items, crew * each)
 
 
@@ -74,9 +67,10 @@ class Job:
         frame: k.Pointer,
         operands: k.Pointer,
         task: k.Value,
+        previous: k.Value,
         scratch: k.Pointer,
     ) -> None:
-        self.frame, self.task = frame, task
+        self.frame, self.task, self._previous = frame, task, previous
         self.symbols: dict[Symbol, k.Value] = {}
         self._kernel, self._slots, self._operands = kernel, slots, operands
         self._scratch = scratch
@@ -112,6 +106,15 @@ class Job:
             return 0, count
         return tuple(k.quotient(count * n, self.size(tasks)) for n in (self.task, self.task + 1))  # type: ignore[return-value]
 
+    def inherited_group(self, groups: Size, items_each: Size) -> k.Value:
+        """The group that this thread's last task ended in, if that was of this step; or else -1.
+
+        Whatever that task prepared in the scratch memory is still there.
+        """
+        count, tasks = self.size(groups * items_each), self.size(self._kernel.tasks())
+        stop = k.quotient(count * (self._previous + 1), tasks)
+        return k.as_value(k.ceildiv(stop, self.size(items_each))) - 1
+
     def report(self, slot: int, *values: k.Integer) -> None:
         """Fail the run, once this step is over, with the message in `slot`."""
         with k.when(k.compare_and_swap(self.frame + Frame.STATUS, 0, self.argument(slot))):
@@ -128,11 +131,13 @@ def emit_kernel(kernel: Kernel, slots: int, target: k.Target) -> tuple[k.Routine
     """The kernel's code, and the symbols that must follow its slots."""
     symbols: list[Symbol] = []
 
-    def body(frame: k.Pointer, operands: k.Pointer, task: k.Value, scratch: k.Pointer) -> None:
-        job = Job(kernel, slots, frame, operands, task, scratch)
+    def body(
+        frame: k.Pointer, operands: k.Pointer, task: k.Value, previous: k.Value, scratch: k.Pointer
+    ) -> None:
+        job = Job(kernel, slots, frame, operands, task, previous, scratch)
         kernel.emit(job)
         symbols.extend(job.symbols)
 
     words = k.PointerTo(k.I64)
-    parameters = words, words, k.I64, k.PointerTo(k.U8)
+    parameters = words, words, k.I64, k.I64, k.PointerTo(k.U8)
     return k.define(type(kernel).__name__, target, parameters, body), symbols

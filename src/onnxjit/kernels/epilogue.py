@@ -63,9 +63,14 @@ class Epilogue:
         start = point.at({self.column: first_column})
         for row in k.loop(height):
             for access in accesses:
-                address = start.at({self.row: first_row + row}).address(access).view(k.U8)
-                for line in range(0, tile.width * access.dtype.itemsize, CACHE_LINE):
-                    (address + line).prefetch()
+                _prefetch_across(start.at({self.row: first_row + row}), access, tile)
+
+    def prefetch_columns(self, point: Point, tile: Tile, first_column: k.Integer) -> None:
+        """Start fetching what `emit` will read for each column, such as a bias."""
+        start = point.at({self.column: first_column})
+        for load in E.loads(self.store.value):
+            if load.symbols == {self.column}:
+                _prefetch_across(start, load, tile)
 
     def across(self, point: Point, tile: Tile, first_column: k.Integer) -> Iterator[Point]:
         """Emit a loop over the columns of a panel."""
@@ -82,3 +87,9 @@ class Epilogue:
             point.give(self.total, sums[k.Lanes(0, point.lanes.width)])
         for point, value in zip(points, abreast(points, self.store.value, loops), strict=True):
             point.store(self.store, value)
+
+
+def _prefetch_across(start: Point, access: E.Load, tile: Tile) -> None:
+    address = start.address(access).view(k.U8)
+    for line in range(0, tile.width * access.dtype.itemsize, CACHE_LINE):
+        (address + line).prefetch()

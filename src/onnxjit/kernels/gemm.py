@@ -1,48 +1,26 @@
-"""Matrix products with an epilogue. A convolution is one whose rows come in several *taps*."""
+"""Matrix products with an epilogue, whose rows are read in place."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnxjit import dims
 from onnxjit import jit as k
-from onnxjit.dims import Size, Symbol
-from onnxjit.kernels import expr as E
-from onnxjit.kernels.base import Job, Kernel, tasks_for
-from onnxjit.kernels.epilogue import Epilogue
-from onnxjit.kernels.left_rows import SPARE_POINTERS, Rows
-from onnxjit.kernels.panels import Panels, Slab
+from onnxjit.dims import Size
+from onnxjit.kernels.base import Job, tasks_for
+from onnxjit.kernels.left_rows import SPARE_POINTERS
+from onnxjit.kernels.panels import Slab
 from onnxjit.kernels.point import Point
-from onnxjit.kernels.strides import typical_stride
-from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Tile, Turn
-from onnxjit.tuning.cpu import Choice
+from onnxjit.kernels.slabs import RESIDENT_ROWS, SLAB_BYTES, Cut, MatrixKernel
+from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Turn
 
-_SLAB_BYTES = 128 << 10
-"""How much of a panel is used on all the rows of a block before going deeper."""
-_RESIDENT_BYTES = 320 << 10
-"""Weights up to this size stay in the L2 cache while rows stream past them."""
-_STREAMED_ROWS, _RESIDENT_ROWS = 288, 24
+_STREAMED_ROWS = 288
 
 
 @dataclass(frozen=True)
-class Gemm(Kernel):
+class Gemm(MatrixKernel):
     """Work is counted in tiles, down one panel after another within each block of rows."""
-
-    tile: Tile
-    batch: Symbol
-    tap: Symbol
-    depth: Symbol
-    """Runs along one tap."""
-    left: Rows
-    right: Panels
-    epilogue: Epilogue
-    choice: Choice
-
-    @property
-    def store(self) -> E.Store:
-        return self.epilogue.store
 
     def tasks(self) -> Size:
         cycles = self._units * self.tap.extent * self._steps * self.tile.vectors
@@ -52,18 +30,11 @@ class Gemm(Kernel):
         )
 
     def scratch_bytes(self) -> Size:
-        slab = self._slab_steps * self.tile.step_bytes if self.right.uses_scratch else 0
+        slab = self._slab.steps * self.tile.step_bytes if self.right.uses_scratch else 0
         return self._pointers_offset + self._pointers_bytes + slab
 
-    def operations(self) -> Size:
-        loops = self.batch, self.epilogue.row, self.tap, self.depth, self.epilogue.column
-        return 2 * dims.product(loop.extent for loop in loops)
-
     def emit(self, job: Job) -> None:
-        origin = Point(job)
-        origin.hoist(
-            self.epilogue.store.value, [self.batch, self.epilogue.row, self.epilogue.column]
-        )
+        origin = self._origin(job)
         tiles, panels, block_tiles = map(job.size, (self._tiles, self._panels, self._block_tiles))
         first, end = job.share(self._units)
         unit, pointed_block = k.Variable(first), k.Variable(-1)
@@ -99,7 +70,10 @@ class Gemm(Kernel):
     ) -> None:
         job, tile, rows = point.job, self.tile, point.job.size(self.epilogue.row.extent)
         table, all_taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
-        for slab in self._slabs(point, panel):
+        scratch = job.scratch(k.U8, self._pointers_offset + self._pointers_bytes)
+        if not self._is_resident:
+            self.epilogue.prefetch_columns(point, tile, panel * tile.width)
+        for slab in self._slabs(point, panel, self._slab, scratch):
             weights = self.right.fetch(point, tile, slab)
             is_first = k.as_value(slab.first_tap + slab.first_step).eq(0)
             is_last = k.as_value(slab.first_tap + slab.taps).eq(all_taps)
@@ -154,91 +128,31 @@ class Gemm(Kernel):
         skipped = tile_bytes * self._most_block_tiles + done * (share * self._tiles_at_once)
         return Ahead(newest + skipped, share)
 
-    def _slabs(self, point: Point, panel: k.Integer) -> Iterator[Slab]:
-        job, column, width = point.job, self.epilogue.column, self.tile.width
-        taps, steps = job.size(self.tap.extent), job.size(self._steps)
-        steps_before = (point.size(self.batch * self._panels) + panel) * taps * steps
-        for first_tap in k.loop(0, taps, self._slab_taps):
-            for first_step in k.loop(0, k.larger(steps, 1), self._slab_steps):
-                yield Slab(
-                    position=steps_before + first_tap * steps + first_step,
-                    first_tap=first_tap,
-                    taps=k.smaller(self._slab_taps, taps - first_tap),
-                    first_step=first_step,
-                    steps=k.smaller(self._slab_steps, steps - first_step),
-                    columns=(
-                        column,
-                        panel * width,
-                        k.smaller((panel + 1) * width, job.size(column.extent)),
-                    ),
-                    rows=job.size(self.epilogue.row.extent),
-                    scratch=job.scratch(k.U8, self._pointers_offset + self._pointers_bytes),
-                )
-
     @cached_property
-    def _steps(self) -> Size:
-        return self.depth.extent // self.tile.product.depth_per_step
-
-    @property
-    def _slab_bytes(self) -> int:
-        return self.choice.slab_bytes or _SLAB_BYTES
-
-    @cached_property
-    def _slab_steps(self) -> int:
-        unit = self.right.steps_at_once
-        most = max(self._slab_bytes // self.tile.step_bytes // unit, 1) * unit
-        if not isinstance(self._steps, int):
-            return most
-        slabs = -(-self._steps // most)
-        return self._steps if slabs == 1 else -(-self._steps // (unit * slabs)) * unit
-
-    @cached_property
-    def _slab_taps(self) -> int:
-        if self.right.uses_scratch:
-            return 1
-        return max(1, self._slab_bytes // (self.tile.step_bytes * dims.typical(self._steps)))
+    def _slab(self) -> Cut:
+        return self._cut(self.choice.slab_bytes or SLAB_BYTES)
 
     @property
     def _is_one_slab(self) -> bool:
-        return self._steps == self._slab_steps and self.tap.high < self._slab_taps
+        return self._steps == self._slab.steps and self.tap.high < self._slab.taps
 
     @cached_property
     def _tiles(self) -> Size:
         return dims.ceildiv(self.epilogue.row.extent, self.tile.rows)
 
     @cached_property
-    def _panels(self) -> Size:
-        return dims.ceildiv(self.epilogue.column.extent, self.tile.width)
-
-    @cached_property
     def _units(self) -> Size:
         return self.batch.extent * self._tiles * self._panels
 
     @cached_property
-    def _is_resident(self) -> bool:
-        size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
-        fits = (
-            self.choice.block <= _RESIDENT_ROWS
-            if self.choice.block
-            else dims.typical(size) <= _RESIDENT_BYTES
-        )
-        return fits and not self.right.uses_scratch
-
-    @cached_property
-    def _row_bytes(self) -> int:
-        """About how far apart neighbouring rows of the left matrix lie."""
-        start = self.left.start
-        return round(typical_stride(start.offset, self.epilogue.row) * start.dtype.itemsize)
-
-    @cached_property
     def _most_block_tiles(self) -> int:
-        rows = self.choice.block or (_RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS)
+        rows = self.choice.block or (RESIDENT_ROWS if self._is_resident else _STREAMED_ROWS)
         return rows // self.tile.rows
 
     @cached_property
     def _tiles_at_once(self) -> int:
         """Tiles share the costs of a call and of starting the epilogue."""
-        return min(_RESIDENT_ROWS // self.tile.rows, self._most_block_tiles)
+        return min(RESIDENT_ROWS // self.tile.rows, self._most_block_tiles)
 
     @cached_property
     def _block_tiles(self) -> Size:

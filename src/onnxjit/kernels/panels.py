@@ -11,7 +11,7 @@ from onnxjit.kernels import strides
 from onnxjit.kernels.expr import Expr
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.products import Compression
-from onnxjit.kernels.tile import Operands, Tile, Turn
+from onnxjit.kernels.tile import LOW, Operands, Tile, Turn
 from onnxjit.kernels.transposed import Span, copy_transposed
 
 
@@ -35,6 +35,11 @@ class Panels:
     uses_scratch = False
 
     @property
+    def most_direct_rows(self) -> int:
+        """With more rows than this, `as_floats` may be used."""
+        return LOW
+
+    @property
     def steps_at_once(self) -> int:
         """Slabs start at multiples of this."""
         return 16
@@ -47,6 +52,10 @@ class Panels:
         self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
     ) -> None:
         raise NotImplementedError
+
+    def as_floats(self, tile: Tile, slab: Slab, fetched: k.Pointer) -> tuple[k.Pointer, int]:
+        """Where the slab's plain numbers are, and how many bytes each depth of it was stored in."""
+        return fetched, tile.step_bytes
 
     def complete(self, point: Point, tile: Tile, operands: Operands, panel: k.Integer) -> None:
         """Add whatever the slabs left out. `operands` start at the first tap."""
@@ -111,6 +120,13 @@ class Compressed(Panels):
     @property
     def steps_at_once(self) -> int:
         return self.compression.depth_per_step
+
+    @property
+    def most_direct_rows(self) -> int:
+        return self.compression.most_direct_rows
+
+    def as_floats(self, tile: Tile, slab: Slab, fetched: k.Pointer) -> tuple[k.Pointer, int]:
+        return slab.scratch, self.compression.step_bytes(tile.width) // self.steps_at_once
 
     def fetch(self, point: Point, tile: Tile, slab: Slab) -> k.Pointer:
         direct = Tile(tile.target, self.compression, tile.vectors)

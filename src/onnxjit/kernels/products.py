@@ -25,6 +25,10 @@ class Product:
     most_rows = 12
     """Each takes a general register for its address."""
     spare_registers = 1
+    held_columns = 1
+    """How many registers each vector of columns takes."""
+    is_interleaved = False
+    """Whether the rows of a tile take turns in one run of memory, a step at a time."""
 
     @property
     def total(self) -> k.DType:

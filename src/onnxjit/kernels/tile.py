@@ -28,13 +28,13 @@ class Operands(NamedTuple):
     height: k.Integer
     """Any number of rows. The rest of the last tile may be computed and stored too."""
     rows: k.Pointer
-    """Valid pointers for whole tiles."""
+    """Valid pointers for whole tiles; or, if they are interleaved, the rows themselves."""
     sums: k.Pointer
     sums_stride: k.Integer | None = None
     adds: k.Value | bool = False
     """Whether to continue the sums that are in memory."""
     tap_stride: k.Integer = 0
-    """How far apart the pointers of neighbouring taps lie."""
+    """How far apart the pointers of neighbouring taps lie; or the room for an interleaved row."""
     is_low: k.Value | bool = False
     """Whether the whole product has at most `LOW` rows. Else all its rows are rounded alike."""
 
@@ -76,7 +76,7 @@ class Tile:
         options = Tile.options(target, product)
         if vectors or not isinstance(columns, int):
             return options[: vectors or target.registers // 8][-1]
-        return min(options, key=lambda tile: tile._cost(columns))
+        return min(options, key=lambda tile: tile.cost(columns))
 
     @property
     def lanes(self) -> int:
@@ -90,8 +90,20 @@ class Tile:
     def rows(self) -> int:
         # NEON multiplies by a lane of a register, so each row's factor takes one.
         per_row = self.vectors + (self.target.vector_bytes == 16 and self.target.registers == 32)
-        free = self.target.registers - self.vectors - self.product.spare_registers
+        held = self.vectors * self.product.held_columns
+        free = self.target.registers - held - self.product.spare_registers
         return min(free // per_row, self.product.most_rows, 24 // self.vectors)
+
+    @property
+    def row_step(self) -> int:
+        """How far apart a row's steps lie."""
+        return self.product.depth_per_step * (self.rows if self.product.is_interleaved else 1)
+
+    @property
+    def prefetches(self) -> int:
+        """In each step, so that a few dozen rows between them fetch as much as they read."""
+        is_little = self.step_bytes * self.rows <= 32 * CACHE_LINE
+        return 1 if is_little or not self.product.is_interleaved else self.product.depth_per_step
 
     @property
     def step_bytes(self) -> int:
@@ -115,7 +127,7 @@ class Tile:
             *(ahead or Ahead(panel, 0)), k.as_value(is_low).to(k.I64),
         )  # fmt: skip
 
-    def _cost(self, columns: int) -> float:
+    def cost(self, columns: int) -> float:
         loads_per_product = 1 / self.rows + 1 / self.vectors
         return -(-columns // self.width) * self.width * (1 + max(loads_per_product, 0.4) / 4)
 
@@ -175,11 +187,10 @@ class _Call:
         with k.when(self.adds.ne(0)):
             for row, vector, place in self._places(top, height):
                 sums[row][vector].value = self.sums[place]
-        self._done, length = k.Variable(0), (self.first_step + self.steps) * product.depth_per_step
+        self._done, length = k.Variable(0), (self.first_step + self.steps) * tile.row_step
         for tap in k.loop(self.taps):
             # Counting up to zero from the rows' ends spares the registers that a limit would take.
-            first = top + tap * self.tap_stride
-            ends = [self.rows.pointer_at(first + n, product.dtype) + length for n in range(height)]
+            ends = [start + length for start in self._starts(top, height, tap)]
             even = -self.steps if chains == 1 else self.steps % chains - self.steps
             for step in k.loop(-self.steps, even) if chains > 1 else ():
                 self._advance(sets[:1], ends, step)
@@ -189,6 +200,14 @@ class _Call:
             others = (spare[row][vector].value for spare in spares)
             self.sums[place] = sum(others, sums[row][vector].value)
 
+    def _starts(self, top: k.Integer, height: int, tap: k.Integer) -> list[k.Pointer]:
+        product = self.tile.product
+        if product.is_interleaved:
+            first = self.rows.view(product.dtype) + top * self.tap_stride
+            return [first + number * product.depth_per_step for number in range(height)]
+        first_pointer = top + tap * self.tap_stride
+        return [self.rows.pointer_at(first_pointer + n, product.dtype) for n in range(height)]
+
     def _advance(self, sets: Sequence[Sums], ends: Sequence[k.Pointer], step: k.Integer) -> None:
         """One step for each set of sums."""
         product, step_bytes = self.tile.product, self.tile.step_bytes
@@ -197,10 +216,11 @@ class _Call:
             for line in range(0, len(sets) * step_bytes, CACHE_LINE):
                 (weights + (_STREAM_AHEAD + line)).prefetch()
         else:
-            (self.ahead + self._fetched.value).prefetch()
-            self._fetched.value += len(sets) * self.ahead_step
+            for _ in range(self.tile.prefetches):
+                (self.ahead + self._fetched.value).prefetch()
+                self._fetched.value += len(sets) * self.ahead_step
         for number, sums in enumerate(sets):
-            rows = [end + (step + number) * product.depth_per_step for end in ends]
+            rows = [end + (step + number) * self.tile.row_step for end in ends]
             product.step(sums, rows, weights + number * step_bytes)
         self._done.value += len(sets)
 

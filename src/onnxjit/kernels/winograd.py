@@ -91,10 +91,7 @@ class Winograd(Kernel):
     def tasks(self) -> Size:
         products = self._patches * self._points * self._panels * self.tile.width * self._channels
         return tasks_for(
-            self._blocks * self._panels,
-            products // (2 * self.tile.lanes),
-            self.choice.split,
-            self._blocks,
+            self._blocks * self._panels, products // (2 * self.tile.lanes), self.choice.split
         )
 
     def operations(self) -> Size:
@@ -111,17 +108,16 @@ class Winograd(Kernel):
             origin.hoist(value, [self.image, *self._space, self.channel, self.epilogue.column])
         inputs, products = job.scratch(k.F32), job.scratch(k.F32, self._products_offset)
         rows = k.stack(k.I64, self._block_patches)
-        patches, blocks, ready = job.size(self._patches), job.size(self._blocks), k.Variable(-1)
+        for row in k.loop(self._block_patches):
+            rows.set_pointer(row, inputs + row * self._input_stride)
+        patches, blocks = job.size(self._patches), job.size(self._blocks)
+        ready = k.Variable(job.inherited_group(self._blocks, self._panels))
         for unit in k.loop(*job.share(self._blocks * self._panels)):
             block = k.quotient(unit, self._panels)
             first_column = (unit - block * self._panels) * self.tile.width
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
             with k.when(ready.value.ne(block)):
                 ready.value = block
-                for row in k.loop(self._block_patches):
-                    rows.set_pointer(
-                        row, inputs + k.smaller(row, stop - start - 1) * self._input_stride
-                    )
                 for patch in self._each_patch(origin, start, stop, inputs, self._input_stride):
                     self._transform_inputs(patch)
             self._multiply(job, rows, stop - start, first_column, products)

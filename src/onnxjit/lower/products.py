@@ -15,6 +15,7 @@ from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import Product
 from onnxjit.kernels.tile import Tile
+from onnxjit.lower.crossing import plan_crossing
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
@@ -34,7 +35,15 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
-    tile = Tile.fitting(target, product_with(target, left, right), column.extent, choice.vectors)
+    crossing = (
+        None if batch_shape else plan_crossing(target, choice, right, row.extent, depth.extent)
+    )
+    if crossing:
+        tile, right = crossing.tile, crossing.weights
+    else:
+        tile = Tile.fitting(
+            target, product_with(target, left, right), column.extent, choice.vectors
+        )
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
     tap = dims.counter("tap", 1)
@@ -45,9 +54,8 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     epilogue = lower_epilogue(
         storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
     )
-    return reader.launch(
-        Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue, choice)
-    )
+    kernel = Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue, choice)
+    return reader.launch(crossing.instead_of(kernel, reader) if crossing else kernel)
 
 
 def lower_attention(

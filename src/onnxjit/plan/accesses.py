@@ -12,9 +12,9 @@ from onnxjit.kernels.attention import Attention
 from onnxjit.kernels.base import Kernel
 from onnxjit.kernels.dense import DenseKernel
 from onnxjit.kernels.depthwise import Depthwise
-from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.nest import Nest
 from onnxjit.kernels.scatter import NextSeed
+from onnxjit.kernels.slabs import MatrixKernel
 from onnxjit.kernels.winograd import Winograd
 from onnxjit.lower.steps import Buffer, CallHost, Home, Launch, Step, with_nested
 from onnxjit.tensor import OBJECT
@@ -100,7 +100,9 @@ def _store(kernel: Kernel) -> E.Store | None:
     """These kernels store each element once, after all the loads for that element."""
     if isinstance(kernel, Nest | Depthwise):
         return kernel.store
-    return kernel.epilogue.store if isinstance(kernel, Gemm | Winograd | Attention) else None
+    return (
+        kernel.epilogue.store if isinstance(kernel, MatrixKernel | Winograd | Attention) else None
+    )
 
 
 def _result_slot(kernel: Kernel) -> int | None:

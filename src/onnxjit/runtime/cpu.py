@@ -78,6 +78,12 @@ class Target:
         return self.features >= _BF16 and self.cpu.startswith("znver")
 
     @property
+    def has_spare_adders(self) -> bool:
+        """Whether additions of floats run beside a full load of multiply-adds."""
+        is_late_zen = self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2")
+        return is_late_zen and self.features >= _AVX2
+
+    @property
     def baseline(self) -> Target:
         """What every CPU of this architecture can run."""
         return Target(self.architecture, "generic", self.features & _NEON)

@@ -19,6 +19,8 @@ class Choice:
     """How many rows, patches or pixels it takes at a time."""
     slab_bytes: int = 0
     split: Split | None = None
+    is_plain: bool = False
+    """Whether to do without crossing."""
     filter_points: tuple[int, int] | None = None
     """Winograd's points down and across. One of each is the direct convolution."""
 
@@ -35,7 +37,9 @@ _FILTERS = {
     for down in (1, 4, 6)
     for across in (4, 6, 8, 10)
 }
-_PRODUCTS = _WIDTHS | _blocks(24, 48, 96, 288) | _SLABS | _SPLITS
+_PRODUCTS = (
+    _WIDTHS | _blocks(24, 48, 96, 288) | _SLABS | _SPLITS | {"uncrossed": Choice(is_plain=True)}
+)
 
 CHOICES: Mapping[str, Mapping[str, Choice]] = {
     "Gemm": _PRODUCTS,

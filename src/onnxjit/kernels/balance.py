@@ -1,0 +1,130 @@
+"""Scaling the two sides of a crossed product to one size, by powers of two.
+
+Surplus terms round like any others, so they must be no larger than the terms that are wanted.
+Weights and rows that are too uneven for that are refused, and get the plain sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxjit import jit as k
+from onnxjit.kernels.crossing import SIGNS, STEP
+from onnxjit.tensor import Array
+
+STRIDE = 2 * STEP
+"""How many elements of a row are taken at a time. A tap's depth is a multiple of it."""
+
+_LEAST_SIZE, _MOST_SIZE = 2.0**-16, 2.0**16
+_FAINT, _MOST_FAINT = 1 / 16, 1 / 2
+"""Less than this share of a column may be that much smaller than is usual at its depth."""
+_MOST_SURPLUS = 64
+"""The squares of a column's surplus terms, over those of a usual column."""
+
+_MOST_SCALE = 2.0**24
+"""Times the weights' size. Below it, whatever underflows while a row is measured is negligible."""
+_MOST_SQUARE = 2.0**80
+_FULL_SQUARE = 2
+"""A term counts for no more than this, so that a few large ones cannot vouch for a row."""
+_LEAST_SHARE, _LEAST_WORTH = 1 / 16, 12
+
+_SURPLUS, _SCALE_LIMIT, _USUAL_WEIGHTS = 0, 1, STRIDE
+"""The fields of a gauge."""
+
+
+class Balanced(NamedTuple):
+    weights: Array
+    factors: Array
+    """What each column of the product must be multiplied by."""
+    surpluses: Array
+    gauge: Array
+    """What `balance_row` must know of the weights."""
+
+
+class Scaling(NamedTuple):
+    is_sound: k.Value
+    """Whether crossing will be about as accurate as the plain sum."""
+    scale: k.Value
+    surplus: k.Value
+    """Of the scaled row."""
+
+
+class Pieces(NamedTuple):
+    """A row that comes in taps."""
+
+    pointers: k.Pointer
+    stride: k.Integer
+    taps: k.Integer
+    depth: k.Integer
+
+    def strides(self) -> Iterator[tuple[k.Integer, k.Value]]:
+        """Emit a loop over each stride's position in the row, and its elements."""
+        for tap in k.loop(self.taps):
+            piece = self.pointers.pointer_at(tap * self.stride, k.F32)
+            for start in k.loop(0, self.depth, STRIDE):
+                yield tap * self.depth + start, piece[k.Lanes(start, STRIDE)]
+
+
+def balance_weights(weights: Array) -> Balanced | None:
+    """Nothing for weights [depth, columns] that are sparse, very uneven or not finite."""
+    with np.errstate(all="ignore"):
+        sizes = np.sqrt(np.einsum("dc,dc->c", weights, weights, dtype=np.float64) / len(weights))
+    size, is_live = sizes.max(), sizes > 0
+    if not _LEAST_SIZE <= size <= _MOST_SIZE:
+        return None
+    centre = np.median(sizes[is_live])
+    size = centre * 2 ** np.rint(np.log2(size / centre))
+    exponents = np.rint(np.log2(np.where(is_live, sizes / size, 1))).clip(-120, 0)
+    factors = np.exp2(exponents).astype(np.float32)
+    weights = weights / factors
+    magnitudes = np.abs(weights)
+    usual = magnitudes.sum(1) / np.float32(is_live.sum())
+    faint = (magnitudes < _FAINT * usual[:, None]).sum(0, dtype=np.int32)[is_live]
+    terms = weights[::4] * weights[1::4]
+    squares = np.einsum("dc,dc->c", terms, terms)[is_live]
+    surplus = np.median(squares)
+    if faint.max() >= _MOST_FAINT * len(weights) or squares.max() >= _MOST_SURPLUS * surplus:
+        return None
+    surpluses = terms[::2].sum(0, dtype=np.float64) - terms[1::2].sum(0, dtype=np.float64)
+    gauge = np.zeros(_USUAL_WEIGHTS + len(weights), np.float32)
+    gauge[_SURPLUS], gauge[_SCALE_LIMIT] = surplus, _MOST_SCALE * 2 ** np.rint(np.log2(size))
+    gauge[_USUAL_WEIGHTS:] = usual / np.sqrt(surplus / len(terms))
+    return Balanced(weights, factors * is_live, surpluses.astype(np.float32), gauge)
+
+
+def balance_row(row: Pieces, gauge: k.Pointer, keep: Callable[[k.Value], None]) -> Scaling:
+    """Scale a row so that its surplus is like a column's, and `keep` one stride after another."""
+    crossed = [0, 1, 8, 9, 4, 5, 12, 13]  # in the order of a single instruction
+    surplus, squares = (k.Variable(k.literal(0, k.F32, STEP)) for _ in range(2))
+    for _, x in row.strides():
+        pairs = k.shuffle(x, x, crossed)
+        terms = pairs * k.shuffle(pairs, pairs, [lane ^ 1 for lane in range(STEP)])  # each twice
+        surplus.value += terms
+        squares.value = k.fma(terms, terms, squares.value)
+    surplus.value *= k.vector([SIGNS[lane % STEP // 2] / 2 for lane in crossed], k.F32)
+    worth, peak = (k.Variable(k.literal(0, k.F32, STRIDE)) for _ in range(2))
+    scale = k.at_most(_fourth_root(2 * gauge[_SURPLUS], _sum(squares)), gauge[_SCALE_LIMIT])
+    for position, x in row.strides():
+        keep(copy := x * scale)
+        term = (
+            copy * gauge[k.Lanes(_USUAL_WEIGHTS + position, STRIDE)]
+        )  # 1 is as large as a surplus
+        square = term * term
+        worth.value += k.at_most(square, _FULL_SQUARE)
+        peak.value = k.at_least(square, peak.value)
+    least = k.at_least(k.as_value(row.taps * row.depth).to(k.F32) * _LEAST_SHARE, _LEAST_WORTH)
+    is_finite = (_sum(squares) < np.inf) & ~k.any_lane(peak.value > _MOST_SQUARE)
+    return Scaling(is_finite & (_sum(worth) >= least), scale, _sum(surplus) * scale * scale)
+
+
+def _sum(x: k.Variable) -> k.Value:
+    return k.reduce_lanes(x.value, lambda a, b: a + b)
+
+
+def _fourth_root(top: k.Value, bottom: k.Value) -> k.Value:
+    """The power of two that is nearest to the fourth root of a ratio."""
+    exponent = (top.view(k.I32) - bottom.view(k.I32) + (2 << 23)) >> 25
+    return (exponent + 127 << 23).view(k.F32)

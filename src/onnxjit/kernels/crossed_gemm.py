@@ -1,0 +1,197 @@
+"""A matrix product whose rows are copied, scaled and crossed; see `crossing`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size
+from onnxjit.kernels.balance import STRIDE, Pieces
+from onnxjit.kernels.base import THREADS, Job, tasks_for
+from onnxjit.kernels.crossed_rows import CrossedRows
+from onnxjit.kernels.crossing import STEP, Crossed
+from onnxjit.kernels.left_rows import SPARE_POINTERS
+from onnxjit.kernels.point import Point
+from onnxjit.kernels.slabs import RESIDENT_ROWS, SLAB_BYTES, Cut, MatrixKernel
+from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Tile, Turn
+
+LEAST_ROWS = 32
+"""Fewer wait for their weights, and get the plain sum."""
+
+_NEAR_SLAB_BYTES = 16 << 10
+"""A tile of 16 registers is so busy loading that its weights must be in the L1 cache."""
+_BLOCK_BYTES = 1 << 20
+_LEAST_STREAMED_ROWS, _MOST_STREAMED_ROWS = 48, 144
+_LEAST_SPLIT_ROWS = 16
+_COLUMNS_PER_THREAD = 192
+"""Each thread copies its rows, so it should have this much use for them."""
+
+
+@dataclass(frozen=True)
+class CrossedGemm(MatrixKernel):
+    """Work is counted in panels, across one block of rows after another."""
+
+    columns_slot: int
+    """For each panel, its columns' surpluses and then their factors."""
+    gauge_slot: int
+
+    def tasks(self) -> Size:
+        weights = self._panels * self._length * self.tile.vectors
+        cycles = weights * dims.maximum(self._rows, 6) // 2
+        return tasks_for(self._blocks * self._panels, cycles, self.choice.split)
+
+    def scratch_bytes(self) -> Size:
+        rows = dims.minimum(self._most_rows, self._rows + self._crossed.rows)
+        copies = 4 * rows * dims.round_up(self._length, self._slab_depth)
+        return self._rows_offset + CrossedRows.bytes_before_copies(self._places) + copies
+
+    def emit(self, job: Job) -> None:
+        point, panels = self._origin(job).at({self.batch: 0}), job.size(self._panels)
+        memory = job.scratch(k.F32, self._rows_offset)
+        rows = CrossedRows(self._crossed, self._places, self._slab_depth, memory)
+        ready = k.Variable(job.inherited_group(self._blocks, self._panels))
+        for unit in k.loop(*job.share(self._blocks * self._panels)):
+            block = k.quotient(unit, panels)
+            start, stop = self._first_row(job, block), self._first_row(job, block + 1)
+            with k.when(ready.value.ne(block)):
+                ready.value = block
+                self._sort(point, rows, start, stop)
+            self._run_panel(point, rows, unit - block * panels, start, stop - start)
+
+    def _first_row(self, job: Job, block: k.Integer) -> k.Integer:
+        rows, at_once = job.size(self._rows), self._crossed.rows
+        tiles = k.quotient(k.ceildiv(rows, at_once) * block, job.size(self._blocks))
+        return k.smaller(tiles * at_once, rows)
+
+    def _sort(self, point: Point, rows: CrossedRows, start: k.Integer, stop: k.Integer) -> None:
+        job, table = point.job, point.job.scratch(k.I64, self._table_offset)
+        self.left.tabulate(point, (self.epilogue.row, start, stop), self.tap, table, self._places)
+        rows.sort(
+            Pieces(table, self._places, job.size(self.tap.extent), job.size(self.depth.extent)),
+            stop - start,
+            job.buffer(self.gauge_slot, k.F32),
+            k.as_value(job.size(self._rows) > max(self.right.most_direct_rows, LEAST_ROWS - 1)),
+        )
+
+    def _run_panel(
+        self, point: Point, rows: CrossedRows, panel: k.Integer, start: k.Integer, count: k.Integer
+    ) -> None:
+        job, tile, crossed = point.job, self.tile, rows.count
+        restored, sums = job.scratch(k.F32), job.scratch(k.F32, 4 * RESIDENT_ROWS * tile.width)
+        columns = job.buffer(self.columns_slot, k.F32) + 2 * panel * tile.width
+        for line in range(0, 2 * tile.width, CACHE_LINE // 4):
+            (columns + line).prefetch()
+        self.epilogue.prefetch_columns(point, tile, panel * tile.width)
+        if self._is_resident:
+            self.epilogue.prefetch(point, tile, start, count, panel * tile.width)
+        with k.when(crossed > 0):
+            self._cross(point, rows, panel, count, sums)
+        with k.when(crossed < count):
+            self._multiply(point, panel, count - crossed, sums + self._places * tile.width)
+        for top in k.loop(0, count, RESIDENT_ROWS):
+            height = k.smaller(RESIDENT_ROWS, count - top)
+            rows.restore(sums, top, height, columns, restored)
+            self.epilogue.emit(point, restored, tile, start + top, height, panel * tile.width)
+
+    def _cross(
+        self, point: Point, rows: CrossedRows, panel: k.Integer, count: k.Integer, sums: k.Pointer
+    ) -> None:
+        job, tile = point.job, self._crossed
+        tiles, each = k.ceildiv(rows.count, tile.rows), STEP // tile.prefetches
+        cut, as_one_tap = Cut(1, self._slab_depth), (1, self._length)
+        for slab in self._slabs(point, panel, cut, self._slab_scratch(job), as_one_tap):
+            fetched = self.right.fetch(point, self.tile, slab)
+            weights, stored = self.right.as_floats(self.tile, slab, fetched)
+            if self._is_resident:
+                ahead = self._rows_ahead(job, k.quotient(slab.position, each) * tiles)
+            else:
+                prefetches = k.quotient(slab.steps, each)
+                ahead = Turn(0, tiles).fetch_after(fetched, prefetches, stored * each)
+            operands = rows.operands(count, slab.first_step, sums)
+            tile.multiply(operands, weights, k.quotient(slab.steps, STEP), ahead=ahead)
+
+    def _multiply(self, point: Point, panel: k.Integer, count: k.Integer, sums: k.Pointer) -> None:
+        job, turn = point.job, Turn(0, k.ceildiv(count, self.tile.rows))
+        for slab in self._slabs(point, panel, self._plain_cut, self._slab_scratch(job)):
+            operands = Operands(
+                count,
+                job.scratch(k.I64, self._table_offset) + slab.first_tap * self._places,
+                sums,
+                adds=k.as_value(slab.first_tap + slab.first_step).ne(0),
+                tap_stride=self._places,
+                is_low=slab.rows <= LOW,
+            )
+            fetched = self.right.fetch(point, self.tile, slab)
+            self.right.multiply(self.tile, operands, slab, fetched, turn)
+
+    def _slab_scratch(self, job: Job) -> k.Pointer:
+        return job.scratch(k.U8, self._slab_offset)
+
+    def _rows_ahead(self, job: Job, prefetched: k.Integer) -> Ahead:
+        """Between them, the panels fetch the next block's rows."""
+        prefetches = self._panels * self._length // STEP * self._crossed.prefetches
+        share = job.size(
+            dims.minimum(dims.ceildiv(self._row_bytes * self._crossed.rows, prefetches), CACHE_LINE)
+        )
+        table = job.scratch(k.I64, self._table_offset)
+        newest = table.pointer_at(self.tap.high * self._places, k.U8)
+        return Ahead(newest + (self._most_rows * self._row_bytes + prefetched * share), share)
+
+    @cached_property
+    def _crossed(self) -> Tile:
+        return Tile(self.tile.target, Crossed(k.F32), self.tile.vectors)
+
+    @property
+    def _rows(self) -> Size:
+        return self.epilogue.row.extent
+
+    @property
+    def _length(self) -> int:
+        return dims.typical(self.tap.extent * self.depth.extent)
+
+    @cached_property
+    def _slab_depth(self) -> int:
+        usual = _NEAR_SLAB_BYTES if self.tile.target.registers == 16 else SLAB_BYTES
+        steps = self._slab_steps(self.choice.slab_bytes or usual, self._length)
+        return -(-steps // STRIDE) * STRIDE
+
+    @cached_property
+    def _plain_cut(self) -> Cut:
+        return self._cut(max(self.choice.slab_bytes, SLAB_BYTES))
+
+    @cached_property
+    def _most_rows(self) -> int:
+        fitting = _BLOCK_BYTES // (4 * self._length)
+        streamed = min(max(fitting, _LEAST_STREAMED_ROWS), _MOST_STREAMED_ROWS)
+        rows = self.choice.block or (RESIDENT_ROWS if self._is_resident else streamed)
+        return -(-rows // self._crossed.rows) * self._crossed.rows
+
+    @cached_property
+    def _blocks(self) -> Size:
+        needed = dims.ceildiv(self._rows, self._most_rows)
+        even = dims.minimum(dims.round_up(needed, THREADS), self._rows // _LEAST_STREAMED_ROWS)
+        wide = dims.minimum(
+            THREADS * _COLUMNS_PER_THREAD // self.epilogue.column.extent,
+            self._rows // _LEAST_SPLIT_ROWS,
+        )
+        return dims.maximum(needed, dims.maximum(even, wide))
+
+    @property
+    def _places(self) -> int:
+        return self._most_rows + SPARE_POINTERS
+
+    @property
+    def _slab_offset(self) -> int:
+        """In the scratch memory come restored sums, raw sums, a slab, a table, and the rows."""
+        return 4 * (RESIDENT_ROWS + 2 * self._places) * self.tile.width
+
+    @property
+    def _table_offset(self) -> int:
+        steps = max(self._plain_cut.steps, self._slab_depth) if self.right.uses_scratch else 0
+        return self._slab_offset + steps * self.tile.step_bytes
+
+    @property
+    def _rows_offset(self) -> Size:
+        return self._table_offset + dims.round_up(8 * self._places * self.tap.extent, CACHE_LINE)

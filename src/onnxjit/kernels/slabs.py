@@ -1,0 +1,128 @@
+"""What the kernels of matrix products share: panels of columns, cut into slabs along the depth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from onnxjit import dims
+from onnxjit import jit as k
+from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import expr as E
+from onnxjit.kernels.base import Job, Kernel
+from onnxjit.kernels.epilogue import Epilogue
+from onnxjit.kernels.left_rows import Rows
+from onnxjit.kernels.panels import Panels, Slab
+from onnxjit.kernels.point import Point
+from onnxjit.kernels.strides import typical_stride
+from onnxjit.kernels.tile import Tile
+from onnxjit.tuning.cpu import Choice
+
+SLAB_BYTES = 128 << 10
+"""How much of a panel is used on all the rows of a block before going deeper."""
+RESIDENT_ROWS = 24
+_RESIDENT_BYTES = 320 << 10
+"""Weights up to this size stay in the L2 cache while rows stream past them."""
+
+
+class Cut(NamedTuple):
+    """The most that a slab takes of a panel."""
+
+    taps: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class MatrixKernel(Kernel):
+    """A convolution is a product whose rows come in several *taps*."""
+
+    tile: Tile
+    batch: Symbol
+    tap: Symbol
+    depth: Symbol
+    """Runs along one tap."""
+    left: Rows
+    right: Panels
+    epilogue: Epilogue
+    choice: Choice
+
+    @property
+    def store(self) -> E.Store:
+        return self.epilogue.store
+
+    def operations(self) -> Size:
+        loops = self.batch, self.epilogue.row, self.tap, self.depth, self.epilogue.column
+        return 2 * dims.product(loop.extent for loop in loops)
+
+    def _origin(self, job: Job) -> Point:
+        origin = Point(job)
+        origin.hoist(self.store.value, [self.batch, self.epilogue.row, self.epilogue.column])
+        return origin
+
+    def _cut(self, slab_bytes: int) -> Cut:
+        taps = slab_bytes // (self.tile.step_bytes * dims.typical(self._steps))
+        return Cut(
+            1 if self.right.uses_scratch else max(taps, 1),
+            self._slab_steps(slab_bytes, self._steps),
+        )
+
+    def _slab_steps(self, slab_bytes: int, steps: Size) -> int:
+        unit = self.right.steps_at_once
+        most = max(slab_bytes // self.tile.step_bytes // unit, 1) * unit
+        if not isinstance(steps, int):
+            return most
+        slabs = -(-steps // most)
+        return steps if slabs == 1 else -(-steps // (unit * slabs)) * unit
+
+    def _slabs(
+        self,
+        point: Point,
+        panel: k.Integer,
+        cut: Cut,
+        scratch: k.Pointer,
+        shape: tuple[Size, Size] | None = None,
+    ) -> Iterator[Slab]:
+        """`shape` regroups the panel's taps and steps."""
+        job, column, width = point.job, self.epilogue.column, self.tile.width
+        taps, steps = map(job.size, shape or (self.tap.extent, self._steps))
+        most_taps, most_steps = cut
+        steps_before = (point.size(self.batch * self._panels) + panel) * taps * steps
+        columns = column, panel * width, k.smaller((panel + 1) * width, job.size(column.extent))
+        for first_tap in k.loop(0, taps, most_taps):
+            for first_step in k.loop(0, k.larger(steps, 1), most_steps):
+                yield Slab(
+                    position=steps_before + first_tap * steps + first_step,
+                    first_tap=first_tap,
+                    taps=k.smaller(most_taps, taps - first_tap),
+                    first_step=first_step,
+                    steps=k.smaller(most_steps, steps - first_step),
+                    columns=columns,
+                    rows=job.size(self.epilogue.row.extent),
+                    scratch=scratch,
+                )
+
+    @cached_property
+    def _steps(self) -> Size:
+        return self.depth.extent // self.tile.product.depth_per_step
+
+    @cached_property
+    def _panels(self) -> Size:
+        return dims.ceildiv(self.epilogue.column.extent, self.tile.width)
+
+    @cached_property
+    def _is_resident(self) -> bool:
+        size = self._panels * self.tap.extent * self._steps * self.tile.step_bytes
+        fits = (
+            self.choice.block <= RESIDENT_ROWS
+            if self.choice.block
+            else dims.typical(size) <= _RESIDENT_BYTES
+        )
+        return fits and not self.right.uses_scratch
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        """About how far apart neighbouring rows of the left matrix lie."""
+        start = self.left.start
+        return round(typical_stride(start.offset, self.epilogue.row) * start.dtype.itemsize)

@@ -1,0 +1,70 @@
+"""Whether a product gains from crossing, and what its kernel then needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from onnxjit import dims
+from onnxjit import tensor as T
+from onnxjit.dims import Size
+from onnxjit.jit import Target
+from onnxjit.kernels.balance import STRIDE, Balanced, balance_weights
+from onnxjit.kernels.crossed_gemm import LEAST_ROWS, CrossedGemm
+from onnxjit.kernels.crossing import Crossed
+from onnxjit.kernels.gemm import Gemm
+from onnxjit.kernels.products import Product, cut_into_panels
+from onnxjit.kernels.tile import Tile
+from onnxjit.lower.placement import weight_buffer
+from onnxjit.lower.quantized import as_quantized
+from onnxjit.lower.reader import Reader
+from onnxjit.tensor import Tensor
+from onnxjit.tensor.traversal import evaluate_fixed
+from onnxjit.tuning.cpu import Choice
+
+# In cycles, for one row.
+_SAVED_PER_WEIGHT = 1 / 320
+_SPENT_PER_ROW, _SPENT_PER_DEPTH, _SPENT_PER_COLUMN = 40, 0.5, 0.15
+
+
+@dataclass(frozen=True)
+class Crossing:
+    tile: Tile
+    """For the rows that get the plain sum."""
+    balanced: Balanced
+
+    @property
+    def weights(self) -> Tensor:
+        """[depth, columns], to be packed in place of the model's."""
+        return T.constant(self.balanced.weights)
+
+    def instead_of(self, plain: Gemm, reader: Reader) -> CrossedGemm:
+        _, factors, surpluses, gauge = self.balanced
+        columns = cut_into_panels(np.stack([surpluses, factors])[None], self.tile.width)
+        return CrossedGemm(
+            **{field.name: getattr(plain, field.name) for field in fields(plain)},
+            columns_slot=reader.slot(weight_buffer(columns)),
+            gauge_slot=reader.slot(weight_buffer(gauge)),
+        )
+
+
+def plan_crossing(
+    target: Target, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size
+) -> Crossing | None:
+    """The columns of `weights` are its last axis."""
+    if not (target.has_spare_adders and weights.is_fixed and weights.dtype == T.F32):
+        return None
+    columns = dims.typical(weights.shape[-1])
+    depth = dims.typical(weights.size) // columns
+    cost = _SPENT_PER_ROW + _SPENT_PER_DEPTH * depth + _SPENT_PER_COLUMN * columns
+    pays = _SAVED_PER_WEIGHT * depth * columns > cost and dims.bounds(rows)[1] >= LEAST_ROWS
+    # A tile one vector wide would wait for its loads.
+    tiles = [
+        t for t in Tile.options(target, Crossed(T.F32))[1:] if choice.vectors in (0, t.vectors)
+    ]
+    if choice.is_plain or not pays or not tiles or tap_depth % STRIDE != 0 or as_quantized(weights):
+        return None
+    balanced = balance_weights(evaluate_fixed(weights).reshape(depth, columns))
+    vectors = min(tiles, key=lambda tile: tile.cost(columns)).vectors
+    return balanced and Crossing(Tile(target, Product(T.F32), vectors), balanced)
