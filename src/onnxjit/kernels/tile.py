@@ -8,9 +8,9 @@ Epilogues read them from there, so one compiled tile serves every kernel.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from onnxjit import jit as k
@@ -20,8 +20,10 @@ from onnxjit.kernels.products import Product, Sums
 CACHE_LINE = 64
 LOW = 2
 
-_STREAM_AHEAD = 4096
-"""How many bytes ahead a tile fetches its own panel, when nothing else can hide the wait."""
+_STREAMS, _LEAST_STREAM_BYTES = 4, 8192
+"""A low tile waits for memory, which is quicker when it is read in several places at once."""
+_AHEAD = 4096
+"""Where a slab is too short for that, it fetches this many bytes ahead."""
 
 
 class Operands(NamedTuple):
@@ -162,12 +164,10 @@ class _Call:
         full = self.tile.rows
         *lower, _ = sorted({1, *range(full, 0, -1 if full <= 6 else -2)})
         top, self._fetched = k.Variable(0), k.Variable(0)
-        # Each multiply-add waits for the last on its sum, so a low tile keeps several sets of sums.
-        for height in range(1, LOW + 1):
-            if (chains := self.tile.product.chains(height * self.tile.vectors)) > 1:
-                with k.when(self.is_low.ne(0) & self.height.eq(height)):
-                    self._one_tile(0, height, chains)
-                    k.leave()
+        for height in () if self.tile.product.is_interleaved else range(1, LOW + 1):
+            with k.when(self.is_low.ne(0) & self.height.eq(height)):
+                self._low_tile(height)
+                k.leave()
         for start in k.loop(0, self.height - max(lower, default=0), full):
             self._one_tile(start, full)
             top.value = start + full
@@ -176,53 +176,77 @@ class _Call:
                 self._one_tile(top.value, height)
                 k.leave()
 
-    def _one_tile(self, top: k.Integer, height: int, chains: int = 1) -> None:
-        tile, product = self.tile, self.tile.product
-        zero = k.literal(0, product.total, tile.lanes)
+    def _one_tile(self, top: k.Integer, height: int) -> None:
+        tile, sums, done = self.tile, self._first_sums(top, height), k.Variable(0)
+        for tap in k.loop(self.taps):
+            # Counting up to zero from the rows' ends spares the registers that a limit would take.
+            ends = self._ends(top, height, tap)
+            for step in k.loop(-self.steps, 0):
+                for _ in range(tile.prefetches):
+                    (self.ahead + self._fetched.value).prefetch()
+                    self._fetched.value += self.ahead_step
+                rows = [end + step * tile.row_step for end in ends]
+                tile.product.step(sums, rows, self.panel + done.value * tile.step_bytes)
+                done.value += 1
+        for row, vector, place in self._places(top, height):
+            self.sums[place] = sums[row][vector].value
 
-        sums, *spares = sets = [
-            [[k.Variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
-            for _ in range(chains)
-        ]
+    def _low_tile(self, height: int) -> None:
+        """Each multiply-add waits for the last on its sum, so there are several sets of sums."""
+        tile, chains = self.tile, self.tile.product.chains(height * self.tile.vectors)
+        sets = [self._first_sums(0, height), *(self._zeros(height) for _ in range(chains - 1))]
+        streams = _STREAMS if tile.product.depth_per_step <= 8 else 1  # blocks are slow to unpack
+        length = k.quotient(self.steps, streams)
+        is_spread = (length * tile.step_bytes >= _LEAST_STREAM_BYTES) & (streams > 1)
+        pace, gap = k.select(is_spread, 1, streams), k.select(is_spread, length, 1)
+        ahead = k.select(is_spread, 0, _AHEAD)
+        for tap in k.loop(self.taps):
+            ends = self._ends(0, height, tap)
+            last = self.panel + (tap + 1) * self.steps * tile.step_bytes
+
+            add = partial(self._low_step, ends, last, ahead)
+            for step in k.loop(-self.steps, -streams * length) if streams > 1 else ():
+                add(sets[0], step)
+            for turn in k.loop(length):
+                for stream in k.loop(0, streams, chains):
+                    for number, sums in enumerate(sets):
+                        add(sums, turn * pace + (stream + number) * gap - streams * length)
+        for row, vector, place in self._places(0, height):
+            first, *others = (sums[row][vector].value for sums in sets)
+            self.sums[place] = sum(others, first)
+
+    def _low_step(
+        self,
+        ends: Sequence[k.Pointer],
+        last: k.Pointer,
+        ahead: k.Value,
+        sums: Sums,
+        step: k.Integer,
+    ) -> None:
+        tile, weights = self.tile, last + step * self.tile.step_bytes
+        for line in range(0, tile.step_bytes, CACHE_LINE):
+            (weights + ahead + line).prefetch()
+        tile.product.step(sums, [end + step * tile.row_step for end in ends], weights)
+
+    def _zeros(self, height: int) -> Sums:
+        zero = k.literal(0, self.tile.product.total, self.tile.lanes)
+        return [[k.Variable(zero) for _ in range(self.tile.vectors)] for _ in range(height)]
+
+    def _first_sums(self, top: k.Integer, height: int) -> Sums:
+        sums = self._zeros(height)
         with k.when(self.adds.ne(0)):
             for row, vector, place in self._places(top, height):
                 sums[row][vector].value = self.sums[place]
-        self._done, length = k.Variable(0), (self.first_step + self.steps) * tile.row_step
-        for tap in k.loop(self.taps):
-            # Counting up to zero from the rows' ends spares the registers that a limit would take.
-            ends = [start + length for start in self._starts(top, height, tap)]
-            even = -self.steps if chains == 1 else self.steps % chains - self.steps
-            for step in k.loop(-self.steps, even) if chains > 1 else ():
-                self._advance(sets[:1], ends, step)
-            for step in k.loop(even, 0, chains):
-                self._advance(sets, ends, step)
-        for row, vector, place in self._places(top, height):
-            others = (spare[row][vector].value for spare in spares)
-            self.sums[place] = sum(others, sums[row][vector].value)
+        return sums
 
-    def _starts(self, top: k.Integer, height: int, tap: k.Integer) -> list[k.Pointer]:
-        product = self.tile.product
+    def _ends(self, top: k.Integer, height: int, tap: k.Integer) -> list[k.Pointer]:
+        """Where each row's last step ends."""
+        product, length = self.tile.product, (self.first_step + self.steps) * self.tile.row_step
         if product.is_interleaved:
-            first = self.rows.view(product.dtype) + top * self.tap_stride
+            first = self.rows.view(product.dtype) + (top * self.tap_stride + length)
             return [first + number * product.depth_per_step for number in range(height)]
-        first_pointer = top + tap * self.tap_stride
-        return [self.rows.pointer_at(first_pointer + n, product.dtype) for n in range(height)]
-
-    def _advance(self, sets: Sequence[Sums], ends: Sequence[k.Pointer], step: k.Integer) -> None:
-        """One step for each set of sums."""
-        product, step_bytes = self.tile.product, self.tile.step_bytes
-        weights = self.panel + self._done.value * step_bytes
-        if len(ends) <= LOW:
-            for line in range(0, len(sets) * step_bytes, CACHE_LINE):
-                (weights + (_STREAM_AHEAD + line)).prefetch()
-        else:
-            for _ in range(self.tile.prefetches):
-                (self.ahead + self._fetched.value).prefetch()
-                self._fetched.value += len(sets) * self.ahead_step
-        for number, sums in enumerate(sets):
-            rows = [end + (step + number) * self.tile.row_step for end in ends]
-            product.step(sums, rows, weights + number * step_bytes)
-        self._done.value += len(sets)
+        pointers = self.rows.view(k.I64) + (top + tap * self.tap_stride)
+        return [pointers.pointer_at(number, product.dtype) + length for number in range(height)]
 
     def _places(self, top: k.Integer, height: int) -> Iterator[tuple[int, int, k.Lanes]]:
         lanes = self.tile.lanes
