@@ -8,7 +8,7 @@ Epilogues read them from there, so one compiled tile serves every kernel.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -20,10 +20,11 @@ from onnxjit.kernels.products import Product, Sums
 CACHE_LINE = 64
 LOW = 2
 
+_SHORT = 12
 _STREAMS, _LEAST_STREAM_BYTES = 4, 8192
-"""A low tile waits for memory, which is quicker when it is read in several places at once."""
+"""Fewer rows than that wait for memory, which is quicker when read in several places at once."""
 _AHEAD = 4096
-"""Where a slab is too short for that, it fetches this many bytes ahead."""
+"""Where a slab is too short for that, a low tile fetches this many bytes ahead."""
 
 
 class Operands(NamedTuple):
@@ -163,28 +164,44 @@ class _Call:
     def emit(self) -> None:
         full = self.tile.rows
         *lower, _ = sorted({1, *range(full, 0, -1 if full <= 6 else -2)})
-        top, self._fetched = k.Variable(0), k.Variable(0)
-        for height in () if self.tile.product.is_interleaved else range(1, LOW + 1):
+        is_crossed = self.tile.product.is_interleaved
+        for height in () if is_crossed else range(1, LOW + 1):
             with k.when(self.is_low.ne(0) & self.height.eq(height)):
                 self._low_tile(height)
                 k.leave()
-        for start in k.loop(0, self.height - max(lower, default=0), full):
-            self._one_tile(start, full)
-            top.value = start + full
+        top, self._fetched = k.Variable(0), k.Variable(0)
+        is_short = self.height < _SHORT
+        streams = self._streams(is_short)
+        for is_spread in k.both_ways(False if is_crossed else is_short):
+            for start in k.loop(0, self.height - max(lower, default=0), full):
+                self._one_tile(start, full, streams if is_spread else None)
+                top.value = start + full
         for shorter, height in reversed(list(itertools.pairwise([0, *lower]))):
             with k.when(self.height - top.value > shorter):
-                self._one_tile(top.value, height)
+                self._one_tile(top.value, height, None if is_crossed else streams)
                 k.leave()
 
-    def _one_tile(self, top: k.Integer, height: int) -> None:
+    def _streams(self, is_spread: k.Value) -> tuple[k.Pointer, k.Value]:
+        """Places to prefetch by turns, and how many bytes all move on in each step."""
+        steps = k.ceildiv(self.height, self.tile.rows) * self.taps * self.steps
+        pace = k.select(is_spread, k.ceildiv(self.ahead_step, _STREAMS), self.ahead_step)
+        gap, places = k.select(is_spread, steps * pace, 0), k.stack(k.I64, _STREAMS)
+        for number in range(_STREAMS):
+            places.set_pointer(number, self.ahead + number * gap)
+        return places, pace
+
+    def _one_tile(
+        self, top: k.Integer, height: int, streams: tuple[k.Pointer, k.Value] | None
+    ) -> None:
         tile, sums, done = self.tile, self._first_sums(top, height), k.Variable(0)
         for tap in k.loop(self.taps):
             # Counting up to zero from the rows' ends spares the registers that a limit would take.
             ends = self._ends(top, height, tap)
             for step in k.loop(-self.steps, 0):
+                place = streams[0].pointer_at(step & _STREAMS - 1, k.U8) if streams else self.ahead
                 for _ in range(tile.prefetches):
-                    (self.ahead + self._fetched.value).prefetch()
-                    self._fetched.value += self.ahead_step
+                    (place + self._fetched.value).prefetch()
+                    self._fetched.value += streams[1] if streams else self.ahead_step
                 rows = [end + step * tile.row_step for end in ends]
                 tile.product.step(sums, rows, self.panel + done.value * tile.step_bytes)
                 done.value += 1
