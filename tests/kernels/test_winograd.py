@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native import Compiled, f32, sample, sweep, weights
+from native import Compiled, Input, f32, sample, sweep, weights
 
 from onnxjit import tensor as T
 from onnxjit.kernels.minimal_filter import MinimalFilter
@@ -66,3 +66,39 @@ def test_the_error_stays_small_when_channels_differ_in_scale():
     [got], [want] = code.run(x), code.evaluate(x)
     assert code.kernels == ["Winograd"]
     assert np.linalg.norm((got - want) / scales) < 4e-6 * np.linalg.norm(want / scales)
+
+
+def _convolve_codes(kernel, dilation=1):
+    def layer(x, zero):
+        centered = T.center(T.constant(kernel), T.constant(0, T.I8))
+        return convolve(T.center(x, zero), centered, dilation)
+
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("window", "channels", "dilation"),
+    [((3, 3), 64, 1), ((3, 3), 50, 2), ((3,), 96, 1), ((5,), 96, 3)],
+)
+def test_integers_are_exact(check, target, window, channels, dilation):
+    kernel = sample(np.random.default_rng(0), (*window, channels, 70), T.I8)
+    image = Input((2, *"hw"[-len(window) :], channels), T.U8)
+    sizes = sweep(h=[1, 9], w=[1, 6, 13])
+    code = check(_convolve_codes(kernel, dilation), image, Input((), T.U8), sizes=sizes)
+    if len(window) == 2:
+        assert ("Winograd" in code.kernels) == (target.byte_factor is None)
+
+
+@pytest.mark.parametrize("channels", [112, 120])
+def test_integers_at_their_extremes(check, channels):
+    """The second's sums are too large for the larger filter."""
+    rng = np.random.default_rng(0)
+    kernel = rng.choice(np.array([-128, 127], T.I8), (3, 3, channels, 32))
+    kernel[..., 0], kernel[..., 1] = -128, 127
+    stripes = np.array([255, 0, 0, 255], T.U8)[np.arange(12) % 4]
+    patterns = np.full((12, 12), 255), stripes[:, None] ^ stripes, rng.choice([0, 255], (12, 12))
+    images = np.stack(patterns).astype(T.U8)[..., None].repeat(channels, -1)
+    feeds = [[images, np.array(zero, T.U8)] for zero in (0, 255)]
+    check(
+        _convolve_codes(kernel), Input((3, "h", "w", channels), T.U8), Input((), T.U8), feeds=feeds
+    )

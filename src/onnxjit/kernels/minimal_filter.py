@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
 from onnxjit import jit as k
 from onnxjit.tensor import Array
-
-_ROOTS = {4: (1,), 6: (5 / 8, 3 / 2), 8: (1 / 2, 1, 2), 10: (3 / 8, 7 / 8, 5 / 4, 5 / 2)}
-"""By the number of points; used with both signs, and with 0 and infinity.
-
-They are the multiples of 1/8 that amplify rounding least, and keep the transforms exact in f32.
-"""
 
 
 @dataclass(frozen=True)
@@ -26,11 +22,24 @@ class MinimalFilter:
     outputs: int
     taps: int
 
-    @staticmethod
-    def all_for(taps: int) -> list[MinimalFilter]:
+    _ROOTS: ClassVar[Mapping[int, Sequence[float]]] = {
+        4: (1,), 6: (5 / 8, 3 / 2), 8: (1 / 2, 1, 2), 10: (3 / 8, 7 / 8, 5 / 4, 5 / 2),
+    }  # fmt: skip
+    """By the number of points; used with both signs, and with 0 and infinity.
+
+    They are the multiples of 1/8 that amplify rounding least, and keep the transforms exact in f32.
+    """
+
+    @classmethod
+    def all_for(cls, taps: int) -> list[MinimalFilter]:
         if taps == 1:
-            return [MinimalFilter(1, 1)]
-        return [MinimalFilter(points - taps + 1, taps) for points in _ROOTS if points > taps]
+            return [cls(1, 1)]
+        return [cls(points - taps + 1, taps) for points in cls._ROOTS if points > taps]
+
+    @property
+    def scale(self) -> int:
+        """How many times too large its results are."""
+        return 1
 
     @property
     def points(self) -> int:
@@ -45,8 +54,7 @@ class MinimalFilter:
 
     @cached_property
     def weight_matrix(self) -> Array:
-        others = [np.prod(root - np.delete(self._roots, n)) for n, root in enumerate(self._roots)]
-        return np.asarray(self._powers(self.taps) / np.array([*others, 1])[:, None])
+        return np.asarray(self._powers(self.taps) / self._divisors[:, None])
 
     @cached_property
     def output_matrix(self) -> Array:
@@ -86,11 +94,40 @@ class MinimalFilter:
         if self.points == 1:
             return np.empty(0)
         return np.array(
-            [0, *(sign * root for root in _ROOTS[self.points] for sign in (1, -1))], float
+            [0, *(sign * root for root in self._ROOTS[self.points] for sign in (1, -1))], float
         )
+
+    @cached_property
+    def _divisors(self) -> Array:
+        others = [np.prod(root - np.delete(self._roots, n)) for n, root in enumerate(self._roots)]
+        return np.array([*others, 1])
 
     def _powers(self, count: int) -> Array:
         return np.vstack([self._roots[:, None] ** np.arange(count), np.eye(count)[-1]])
+
+
+@dataclass(frozen=True)
+class IntegerFilter(MinimalFilter):
+    """Its matrices are whole numbers, so it is exact."""
+
+    _ROOTS: ClassVar[Mapping[int, Sequence[float]]] = {4: (1,), 6: (1, 2)}
+
+    @property
+    def scale(self) -> int:
+        return math.lcm(*map(int, self._divisors))
+
+    @cached_property
+    def weight_matrix(self) -> Array:
+        return np.rint(super().weight_matrix * (self.scale / self._deferred)[:, None])
+
+    @cached_property
+    def output_matrix(self) -> Array:
+        return np.asarray(super().output_matrix * self._deferred)
+
+    @property
+    def _deferred(self) -> Array:
+        """The last point's weights would outgrow 16 bits if they took all of the scale."""
+        return np.array([*[1] * (self.points - 1), math.gcd(self.scale, 3)])
 
 
 def _combine(factors: Sequence[float] | Array, values: Sequence[k.Value]) -> k.Value:

@@ -4,6 +4,8 @@ The image is cut into *patches*. For a block of them, the inputs are transformed
 the transform is a matrix product of its own, and the products are transformed back, all within
 the cache. A patch whose result is not finite is computed again the plain way, because the
 transforms would spread a NaN or an infinity to outputs that it does not belong to.
+
+With int16 inputs and an `IntegerFilter` the results are exact.
 """
 
 from __future__ import annotations
@@ -71,18 +73,21 @@ class Winograd(Kernel):
     source: E.Expr
     """A function of the image, the axes' sources and the channel."""
     transformed_slot: int
-    plain_slot: int
+    plain_slot: int | None
+    """Integers need no plain weights."""
     epilogue: Epilogue
     choice: Choice
 
     @staticmethod
-    def pack(
-        weights: Array, down: MinimalFilter, across: MinimalFilter, width: int
-    ) -> tuple[Array, Array]:
+    def pack(weights: Array, down: MinimalFilter, across: MinimalFilter, tile: Tile) -> list[Array]:
         """The transformed and the plain panels of weights [rows, columns, channels, filters]."""
-        plain = cut_into_panels(weights.reshape(1, -1, weights.shape[-1]), width)[0]
+        plain = cut_into_panels(weights.reshape(1, -1, weights.shape[-1]), tile.width)[0]
         matrix = np.kron(down.weight_matrix, across.weight_matrix).astype(np.float32)
-        return matrix @ plain.reshape(len(plain), matrix.shape[1], -1), plain
+        transformed = matrix @ plain.reshape(len(plain), matrix.shape[1], -1)
+        if weights.dtype == k.F32:
+            return [transformed, plain]
+        panels = transformed.astype(weights.dtype).reshape(len(plain), -1, tile.width)
+        return [tile.product.pack(panels, tile.width)]
 
     @property
     def store(self) -> E.Store:
@@ -106,7 +111,10 @@ class Winograd(Kernel):
         origin = Point(job)
         for value in (self.source, self.epilogue.store.value):
             origin.hoist(value, [self.image, *self._space, self.channel, self.epilogue.column])
-        inputs, products = job.scratch(k.F32), job.scratch(k.F32, self._products_offset)
+        inputs, products = (
+            job.scratch(self._dtype),
+            job.scratch(self.tile.product.total, self._products_offset),
+        )
         rows = k.stack(k.I64, self._block_patches)
         for row in k.loop(self._block_patches):
             rows.set_pointer(row, inputs + row * self._input_stride)
@@ -122,9 +130,10 @@ class Winograd(Kernel):
                     self._transform_inputs(patch)
             self._multiply(job, rows, stop - start, first_column, products)
             for patch in self._each_patch(origin, start, stop, products, self._product_stride):
-                is_finite = self._transform_outputs(patch)
-                with k.when(~is_finite):
-                    self._compute_plainly(patch, first_column)
+                probe = self._transform_outputs(patch)
+                if self.plain_slot is not None:
+                    with k.when(k.any_lane((probe * 0).ne(0))):
+                        self._compute_plainly(patch, first_column, self.plain_slot)
                 self._finish(patch, first_column)
 
     def _each_patch(
@@ -148,7 +157,7 @@ class Winograd(Kernel):
             )
 
     def _transform_inputs(self, patch: Patch) -> None:
-        lanes, spacing, side = self.tile.lanes, self._channel_stride, self.across.filter.points
+        lanes, spacing, side = self._input_lanes, self._channel_stride, self.across.filter.points
         columns = [self._locate(patch.point, self.across, patch.left, n) for n in range(side)]
         for row in k.loop(self.down.filter.points):
             y, is_row_inside = self._locate(patch.point, self.down, patch.top, row)
@@ -182,20 +191,22 @@ class Winograd(Kernel):
         first_column: k.Integer,
         products: k.Pointer,
     ) -> None:
-        tile, depth = self.tile, self._channels
-        panel = job.buffer(self.transformed_slot, k.F32) + first_column * (self._points * depth)
+        tile, each = self.tile, self.tile.product.depth_per_step
+        steps = self._channels // each
+        panel = job.buffer(self.transformed_slot, self._dtype) + first_column * (
+            self._points * self._channels
+        )
         for point in k.loop(self._points):
-            weights = (panel + point * (depth * tile.width)).view(k.U8)
+            weights = panel.view(k.U8) + point * (steps * tile.step_bytes)
             operands = Operands(count, rows, products + point * tile.width, self._product_stride)
             ahead = Turn(0, k.ceildiv(count, tile.rows)).fetch_after(
-                weights, depth, tile.step_bytes
+                weights, steps, tile.step_bytes
             )
-            tile.multiply(
-                operands, weights, depth, first_step=point * self._channel_stride, ahead=ahead
-            )
+            first_step = point * (self._channel_stride // each)
+            tile.multiply(operands, weights, steps, first_step=first_step, ahead=ahead)
 
     def _transform_outputs(self, patch: Patch) -> k.Value:
-        """Returns whether all of the results are finite."""
+        """Returns a vector that is finite only if all of the results are."""
         lanes, width = self.tile.lanes, self.tile.width
         down, across = self.down.filter, self.across.filter
         if down.points > 1:
@@ -203,22 +214,28 @@ class Winograd(Kernel):
                 _transform_in_place(
                     patch.memory + start, across.points * width, down, lanes, down.transform_outputs
                 )
-        probe = k.Variable(k.literal(0, k.F32, lanes))
+        probe = k.Variable(k.literal(0, self.tile.product.total, lanes))
         for row in k.loop(down.outputs):
             for start in k.loop(0, width, lanes):
                 memory = patch.memory + (row * across.points * width + start)
                 first, *_, last = (
-                    _transform_in_place(memory, width, across, lanes, across.transform_outputs) * 2
+                    _transform_in_place(memory, width, across, lanes, self._last_transform) * 2
                 )
                 probe.value += first + last  # between them, these two depend on every product
-        return ~k.any_lane((probe.value * 0).ne(0))
+        return probe.value
 
-    def _compute_plainly(self, patch: Patch, first_column: k.Integer) -> None:
+    def _last_transform(self, products: Sequence[k.Value]) -> list[k.Value]:
+        """Integers may have wrapped around, so an odd factor is undone by its inverse."""
+        results = self.across.filter.transform_outputs(products)
+        if (scale := self.down.filter.scale * self.across.filter.scale) == 1:
+            return results
+        shift = (scale & -scale).bit_length() - 1
+        return [x * pow(scale >> shift, -1, 1 << 32) >> shift for x in results]
+
+    def _compute_plainly(self, patch: Patch, first_column: k.Integer, slot: int) -> None:
         width, down, across = self.tile.width, self.down.filter, self.across.filter
         taps = down.taps * across.taps
-        panel = patch.point.job.buffer(self.plain_slot, k.F32) + first_column * (
-            taps * self._channels
-        )
+        panel = patch.point.job.buffer(slot, k.F32) + first_column * (taps * self._channels)
         for row in k.loop(down.outputs):
             for column in k.loop(across.outputs):
                 total = k.Variable(k.literal(0, k.F32, width))
@@ -292,6 +309,14 @@ class Winograd(Kernel):
         return [self.down.source, self.across.source, self.down.result, self.across.result]
 
     @property
+    def _dtype(self) -> k.DType:
+        return self.tile.product.dtype
+
+    @property
+    def _input_lanes(self) -> int:
+        return self.tile.target.vector_bytes // self._dtype.itemsize
+
+    @property
     def _points(self) -> int:
         return self.down.filter.points * self.across.filter.points
 
@@ -302,11 +327,11 @@ class Winograd(Kernel):
     @property
     def _channel_stride(self) -> int:
         """An odd number of vectors, so that the points do not compete for the same cache sets."""
-        return (-(-self._channels // self.tile.lanes) | (self._channels > 64)) * self.tile.lanes
+        return (-(-self._channels // self._input_lanes) | (self._channels > 64)) * self._input_lanes
 
     @property
     def _input_stride(self) -> int:
-        return self._points * self._channel_stride + self.tile.lanes
+        return self._points * self._channel_stride + self._input_lanes
 
     @property
     def _product_stride(self) -> int:
@@ -314,7 +339,7 @@ class Winograd(Kernel):
 
     @property
     def _products_offset(self) -> int:
-        return 4 * self._block_patches * self._input_stride
+        return self._dtype.itemsize * self._block_patches * self._input_stride
 
     @property
     def _panels(self) -> int:
@@ -327,7 +352,9 @@ class Winograd(Kernel):
     @cached_property
     def _block_patches(self) -> int:
         """Few, to stay in the nearest caches; but enough to be worth fetching the weights."""
-        weight_bytes = 4 * self._points * self._channels * self._panels * self.tile.width
+        weight_bytes = (
+            self._dtype.itemsize * self._points * self._channels * self._panels * self.tile.width
+        )
         needed = next(patches for limit, patches in _BLOCK_PATCHES if weight_bytes <= limit)
         patches = self.choice.block or max(needed, 3 * self.tile.lanes // 2)
         return -(-patches // self.tile.rows) * self.tile.rows

@@ -199,15 +199,14 @@ class _Convolution:
             self.storage.stored(self.x, Demand.ROWS)
         source = reader.read(self.x, (image, *(axis.source for axis in axes[lone]), channel))
         weights = evaluate_fixed(self.weights).reshape(down.taps, across.taps, channel.high + 1, -1)
-        transformed, plain = (
-            reader.slot(weight_buffer(a)) for a in Winograd.pack(weights, down, across, tile.width)
+        transformed, *plain = (
+            reader.slot(weight_buffer(a)) for a in Winograd.pack(weights, down, across, tile)
         )
+        slots = transformed, next(iter(plain), None)
         at = image, *(axis.result for axis in axes[lone]), column
         end = lower_epilogue(self.storage, reader, self.group, at, at, tile.lanes)
         return reader.launch(
-            Winograd(
-                tile, image, axes[0], axes[1], channel, source, transformed, plain, end, self.choice
-            )
+            Winograd(tile, image, axes[0], axes[1], channel, source, *slots, end, self.choice)
         )
 
     def _margins(self, place: dims.Index | list[Size]) -> tuple[Size, ...]:

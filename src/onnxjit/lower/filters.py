@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from onnxjit import dims
-from onnxjit.kernels.minimal_filter import MinimalFilter
+from onnxjit.kernels.byte_pairs import CYCLES_FOR_WORDS
+from onnxjit.kernels.minimal_filter import IntegerFilter, MinimalFilter
 from onnxjit.kernels.tile import Tile
-from onnxjit.tensor import F32, Tensor
+from onnxjit.tensor import F32, I16, Array, Tensor
 from onnxjit.tensor.contraction import Conv
+from onnxjit.tensor.traversal import evaluate_fixed
 
 _MOST_ERROR_GROWTH = 11
 """That of the textbook F(4×4, 3×3), which other runtimes use by default."""
@@ -19,6 +24,8 @@ _WEIGHT_BYTES_PER_CYCLE = 6
 _CYCLES_PER_TRANSFORMED_VECTOR = 2.5
 _CYCLES_PER_TILE = 40
 _CYCLES_PER_POINT = 12
+_WORD_COST = CYCLES_FOR_WORDS / 2
+"""Of multiplying int16, over float32."""
 
 
 Filters: TypeAlias = tuple[MinimalFilter, MinimalFilter]
@@ -30,7 +37,10 @@ def usable_filters(conv: Tensor) -> list[Filters]:
     op, (x, weights, _) = conv.op, conv.sources
     assert isinstance(op, Conv)
     if not (
-        weights.is_fixed and x.dtype == F32 and x.rank <= 4 and op.groups == max(op.strides) == 1
+        weights.is_fixed
+        and x.dtype in (F32, I16)
+        and x.rank <= 4
+        and op.groups == max(op.strides) == 1
     ):
         return []
     *window, channels, _ = map(dims.typical, weights.shape)
@@ -45,8 +55,19 @@ def usable_filters(conv: Tensor) -> list[Filters]:
         or not all(map(dims.is_nonnegative, spares))
     ):
         return []
-    pairs = itertools.product(*map(MinimalFilter.all_for, (1, *window)[-2:]))
+    kind = MinimalFilter if x.dtype == F32 else IntegerFilter
+    pairs = itertools.product(*map(kind.all_for, (1, *window)[-2:]))
+    if x.dtype == I16:
+        return list(filter(partial(_cannot_overflow, evaluate_fixed(weights)), pairs))
     return [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
+
+
+def _cannot_overflow(weights: Array, pair: Filters) -> bool:
+    """The inputs are differences of bytes, whose transforms always fit in 16 bits."""
+    sizes, scale = np.abs(weights).reshape(-1, weights.shape[-1]), pair[0].scale * pair[1].scale
+    growth = math.prod(np.abs(f.weight_matrix).sum(1).max() for f in pair)
+    most_sum = 255 * int(sizes.sum(0, np.int64).max())
+    return growth * sizes.max() < 1 << 15 and most_sum * (scale & -scale) < 1 << 31
 
 
 def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters | None:
@@ -58,11 +79,11 @@ def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters 
     *window, channels, filters = map(dims.typical, conv.sources[1].shape)
     images = conv.shape[0] if isinstance(conv.shape[0], int) else 1
     sizes, dilations = (1, *map(dims.typical, conv.shape[1:-1]))[-2:], (1, *op.dilations)[-2:]
-    columns = -(-filters // tile.width) * tile.width
+    columns, size = -(-filters // tile.width) * tile.width, tile.product.dtype.itemsize
 
     def product_cycles(rows: int, depth: int) -> float:
-        arithmetic = rows * depth * columns / (2 * tile.lanes)
-        fetching = 4 * depth * columns / _WEIGHT_BYTES_PER_CYCLE
+        arithmetic = rows * depth * columns / (2 * tile.lanes) * (1 if size == 4 else _WORD_COST)
+        fetching = size * depth * columns / _WEIGHT_BYTES_PER_CYCLE
         return max(arithmetic, fetching) + min(arithmetic, fetching) / 4
 
     def cycles(pair: Filters) -> float:
@@ -70,7 +91,10 @@ def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters 
         patches = images * math.prod(-(-n // (f.outputs * gap)) * gap for n, f, gap in axes)
         points, passes = math.prod(f.points for f in pair), sum(f.points > 1 for f in pair)
         transforms = (
-            _CYCLES_PER_TRANSFORMED_VECTOR * (0.5 + passes / 2) * (channels + columns) / tile.lanes
+            _CYCLES_PER_TRANSFORMED_VECTOR
+            * (0.5 + passes / 2)
+            * (channels * size / 4 + columns)
+            / tile.lanes
         )
         calls = _CYCLES_PER_TILE * columns / (tile.width * tile.rows)
         return product_cycles(patches, points * channels) + patches * points * (

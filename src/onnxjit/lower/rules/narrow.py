@@ -82,10 +82,11 @@ def _integer_sums(
     # A column of weights that has a zero point of its own may need a shift to fit in int8.
     shifts = weights.max(depths).clip(min=127) - 127 + weights.min(depths).clip(max=-128) + 128
     fits = np.ptp(weights, depths).max() < 256 and not (isinstance(op, Conv) and shifts.any())
-    factor = _byte_factor(target, weights - shifts) if fits else None
+    words = T.cast(T.center(codes, zero), T.I16)
+    in_words = _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
+    factor = _byte_factor(target, weights - shifts, in_words) if fits else None
     if factor is None:
-        words = T.cast(T.center(codes, zero), T.I16)
-        return _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
+        return in_words
     flip = 128 * (codes.dtype != factor)
     factors, fill = (
         T.bitcast(T.bitcast(x, T.U8) ^ flip if flip else x, factor) for x in (codes, zero)
@@ -100,11 +101,16 @@ def _integer_sums(
     return sums
 
 
-def _byte_factor(target: Target, weights: Array) -> DType | None:
+def _byte_factor(target: Target, weights: Array, in_words: Tensor | None) -> DType | None:
     """The type of bytes to multiply these weights by, unless int16 is as fast."""
-    if target.byte_factor is None and target.vector_bytes == 32 and weights.shape[-2] % 4 == 0:
-        return T.U8 if BytePairs.best_for(weights).cycles(weights) < CYCLES_FOR_WORDS else None
-    return target.byte_factor
+    if target.byte_factor is not None or target.vector_bytes != 32 or weights.shape[-2] % 4:
+        return target.byte_factor
+    speed = CYCLES_FOR_WORDS / BytePairs.best_for(weights).cycles(weights)
+    if in_words is not None and isinstance(in_words.op, Conv):
+        tile = Tile.fitting(target, product_for(T.I16), weights.shape[-1])
+        if choose_filters(in_words, tile, rival_speed=speed):
+            return None
+    return T.U8 if speed > 1 else None
 
 
 def _contract(like: Tensor, x: Tensor, weights: Array, fill: Tensor, dtype: DType) -> Tensor | None:
