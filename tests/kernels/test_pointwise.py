@@ -45,9 +45,9 @@ def assert_elements_close(got, want):
 
 
 def test_every_function_is_covered():
-    assert set().union(*FUNCTIONS.values(), {"where", "center", "from_half", "to_half"}) == set(
-        ON_ARRAYS
-    )
+    assert set().union(
+        *FUNCTIONS.values(), {"where", "center", "to_byte", "from_half", "to_half"}
+    ) == set(ON_ARRAYS)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -98,3 +98,10 @@ def test_every_float16_and_the_midpoints_between_them(check):
 def test_running_totals(check, axis):
     sizes = [{"m": m, "n": n} for m, n in [(0, 3), (3, 0), (1, 1), (5, 19), (2, 1100)]]
     check(lambda x: T.accumulate("add", x, axis), Input((3, "m", "n"), T.I32), sizes=sizes)
+
+
+@pytest.mark.parametrize("dtype", [T.I8, T.U8], ids=str)
+def test_rounding_to_bytes(check, dtype):
+    steps = np.concatenate([extremes(T.F32), np.arange(-600, 600, 0.5), [2**22, -(2**23), -2e7]])
+    feed = [side.ravel() for side in np.meshgrid(steps.astype(T.F32), extremes(dtype))]
+    check(T.to_byte, Input(("n",)), Input(("n",), dtype), feeds=[feed])

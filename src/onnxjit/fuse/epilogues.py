@@ -65,8 +65,10 @@ def _grow(graph: Graph, contraction: Tensor, claimed: Container[Tensor]) -> Epil
         if not waiting:
             exits.append(len(members))
         waiting.update(graph.readers[reader])
-    # Readers can turn bytes into floats for less than it costs to store floats.
-    near_the_end = [length for length in reversed(exits) if exits[-1] - length <= _LONGEST_WIDENING]
+    # Readers can turn bytes into floats for less than it costs to store floats, unless
+    # they need the floats in memory.
+    slack = 0 if members[exits[-1] - 1] in graph.demands else _LONGEST_WIDENING
+    near_the_end = [length for length in reversed(exits) if exits[-1] - length <= slack]
     length = min(near_the_end, key=lambda length: members[length - 1].dtype.itemsize)
     if length < exits[-1]:
         reason = "it takes less memory before it is widened"

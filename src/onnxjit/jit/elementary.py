@@ -33,7 +33,7 @@ from onnxjit.jit.values import (
 
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits of a float."""
 
 _ALMOST_MINUS_HALF = 2**-25 - 0.5
@@ -60,8 +60,8 @@ def exp(x: Value) -> Value:
     """Within 3 ULP. Results below the least normal float are 0: subnormals are slow."""
     x = at_least(at_most(x, 89.0), -88.0)
     # With the twos rounded down, their least and greatest exponent bits spell 0 and infinity.
-    exponent = fma(x, 1 / math.log(2), _ALMOST_MINUS_HALF) + (_ROUNDER + 127)
-    twos = exponent - (_ROUNDER + 127)
+    exponent = fma(x, 1 / math.log(2), _ALMOST_MINUS_HALF) + (ROUNDER + 127)
+    twos = exponent - (ROUNDER + 127)
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
     return polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
 

@@ -12,7 +12,16 @@ from onnxjit import dims
 from onnxjit.dims import Dim, Size, Symbol
 from onnxjit.jit import I64, DType
 
-_OPERATION_COSTS = {"div": 4, "rem": 20, "sqrt": 6, "exp": 12, "log": 20, "erf": 20, "tanh": 18}
+_OPERATION_COSTS = {
+    "div": 4,
+    "rem": 20,
+    "sqrt": 6,
+    "exp": 12,
+    "log": 20,
+    "erf": 20,
+    "tanh": 18,
+    "to_byte": 4,
+}
 _SIMPLE_OPERATIONS = {
     "add", "sub", "mul", "max", "min", "fmax", "and", "or", "xor", "shl", "shr", "eq", "lt", "le",
     "where", "center", "not", "neg", "abs", "floor", "ceil", "round", "cast", "bitcast",

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from onnxjit import jit as k
 from onnxjit.jit import dots, elementary, trigonometry
 
@@ -72,6 +74,14 @@ def _shift(name: str, x: k.Value, count: k.Value) -> k.Value:
     return k.select(fits, x << count if name == "shl" else x >> count, 0)
 
 
+def _to_byte(steps: k.Value, zero: k.Value) -> k.Value:
+    """A positive float's bits grow with it, and packing bytes applies the bounds for nothing."""
+    rounded = k.select(steps > -512, steps, -512) + elementary.ROUNDER
+    code = rounded.view(k.I32) + (zero.to(k.I32) - int(np.float32(elementary.ROUNDER).view(k.I32)))
+    limits = np.iinfo(zero.dtype)
+    return k.at_most(k.at_least(code, limits.min), limits.max).to(zero.dtype)
+
+
 _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -91,6 +101,7 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "le": operator.le,
     "where": k.select,
     "center": lambda codes, zero: codes.to(k.I32) - zero.to(k.I32),
+    "to_byte": _to_byte,
     "from_half": dots.widen_halves,
     "to_half": dots.narrow_to_halves,
     "not": operator.invert,

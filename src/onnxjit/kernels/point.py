@@ -97,8 +97,8 @@ class Point:
 
     def holds(self, margins: Iterable[Size]) -> k.Value:
         """Whether no margin is negative, in each lane."""
-        each = (k.as_value(self.each_lane(margin)) >= 0 for margin in margins)
-        return functools.reduce(operator.and_, each, k.literal(True, k.BOOL))
+        signs = functools.reduce(operator.or_, map(self.each_lane, margins), 0)
+        return k.as_value(signs) >= 0
 
     def value(self, expr: E.Expr) -> k.Value:
         """A scalar if it is the same in all lanes."""

@@ -198,9 +198,9 @@ class _Call:
             # Counting up to zero from the rows' ends spares the registers that a limit would take.
             ends = self._ends(top, height, tap)
             for step in k.loop(-self.steps, 0):
-                place = streams[0].pointer_at(step & _STREAMS - 1, k.U8) if streams else self.ahead
+                ahead = streams[0].pointer_at(step & _STREAMS - 1, k.U8) if streams else self.ahead
                 for _ in range(tile.prefetches):
-                    (place + self._fetched.value).prefetch()
+                    (ahead + self._fetched.value).prefetch()
                     self._fetched.value += streams[1] if streams else self.ahead_step
                 rows = [end + step * tile.row_step for end in ends]
                 tile.product.step(sums, rows, self.panel + done.value * tile.step_bytes)

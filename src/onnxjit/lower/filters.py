@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -58,7 +57,8 @@ def usable_filters(conv: Tensor) -> list[Filters]:
     kind = MinimalFilter if x.dtype == F32 else IntegerFilter
     pairs = itertools.product(*map(kind.all_for, (1, *window)[-2:]))
     if x.dtype == I16:
-        return list(filter(partial(_cannot_overflow, evaluate_fixed(weights)), pairs))
+        codes = evaluate_fixed(weights)
+        return [(a, b) for a, b in pairs if _cannot_overflow(codes, (a, b))]
     return [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
 
 

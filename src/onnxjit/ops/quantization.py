@@ -48,6 +48,8 @@ def to_codes(steps: Tensor, zero_point: Tensor, *, saturate: bool = True) -> Ten
     """The codes nearest to `steps`, which are values in units of the scale."""
     dtype = zero_point.dtype
     steps = T.cast(steps, T.F64 if dtype.itemsize > 2 else T.computed(steps.dtype))
+    if dtype in (T.U8, T.I8) and steps.dtype == T.F32:
+        return T.to_byte(steps, zero_point)
     shifted = (T.rint(steps) if T.is_integer(dtype) else steps) + T.cast(zero_point, steps.dtype)
     if saturate or not dtype.name.startswith("float8"):
         shifted = T.clip(shifted, *T.limits(dtype))

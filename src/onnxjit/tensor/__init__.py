@@ -83,6 +83,7 @@ from onnxjit.tensor.pointwise import (
     sin,
     sqrt,
     tanh,
+    to_byte,
     uniform_value,
     where,
 )
@@ -182,6 +183,7 @@ __all__ = [
     "static_value",
     "take",
     "tanh",
+    "to_byte",
     "top_indices",
     "tracing",
     "uniform_value",

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit.dims import Size
-from onnxjit.tensor.dtypes import F64, I32, Array, is_float
+from onnxjit.tensor.dtypes import F64, I32, Array, is_float, limits
 
 COMPARISONS = frozenset({"eq", "lt", "le"})
 FLOAT_FUNCTIONS = frozenset({
@@ -24,6 +24,12 @@ def _divide(left: Array, right: Array) -> Array:
     if is_float(left.dtype):
         return np.asarray(left / right)
     return np.asarray((left - np.fmod(left, right)) // right)
+
+
+def _to_byte(steps: Array, zero: Array) -> Array:
+    """The nearest code, saturated. NaN gives the least."""
+    least, most = limits(zero.dtype)
+    return np.asarray(np.minimum(np.fmax(np.rint(steps) + zero, least), most))
 
 
 def _precisely(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -50,6 +56,7 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "le": np.less_equal,
     "where": np.where,
     "center": lambda codes, zero: codes.astype(I32) - zero.astype(I32),
+    "to_byte": _to_byte,
     "from_half": lambda bits: bits.view(np.float16),
     "to_half": lambda x: x.astype(np.float16).view(np.uint16),
     "not": np.invert,

@@ -134,6 +134,11 @@ def center(codes: Tensor, zero_point: Tensor) -> Tensor:
     return _pointwise("center", _of_one_dtype(codes, zero_point), I32)
 
 
+def to_byte(steps: Tensor, zero_point: Tensor) -> Tensor:
+    """Round float32, add a zero point of int8 or uint8, and saturate to its type."""
+    return _pointwise("to_byte", [steps, zero_point], zero_point.dtype)
+
+
 def maximum(left: Operand, right: Operand) -> Tensor:
     return _extreme("max", *_of_one_dtype(left, right))
 
