@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
@@ -83,6 +85,12 @@ class Job:
                 base = self.frame.pointer_at(self._operands[2 * slot], k.U8)
                 self._buffers[slot] = base + self._operands[2 * slot + 1]
         return self._buffers[slot].view(dtype)
+
+    def with_buffer(self, slot: int, start: k.Pointer) -> Job:
+        """The same job, but that this operand lies elsewhere."""
+        job = copy.copy(self)
+        job._buffers = {**self._buffers, slot: start}
+        return job
 
     def argument(self, slot: int) -> k.Value:
         """An operand that is a number, as 64 bits."""

@@ -48,7 +48,7 @@ class Depthwise(Kernel):
     choice: Choice
 
     def tasks(self) -> Size:
-        return tasks_for(self.line.extent * self._runs, self.operations() // 32, self.choice.split)
+        return tasks_for(self.units, self.operations() // 32, self.choice.split)
 
     def operations(self) -> Size:
         loops = self.line, self.x, self.channel, self.tap_row
@@ -58,14 +58,17 @@ class Depthwise(Kernel):
         return 8 * self.tap_row.extent * self._table_width
 
     def emit(self, job: Job) -> None:
+        self.emit_units(job, *job.share(self.units))
+
+    def emit_units(self, job: Job, start: k.Integer, stop: k.Integer) -> None:
         origin = Point(job)
         origin.hoist(self.store.value, [self.line, self.x, self.channel])
         lanes = k.current_target().lanes
         fits_two = k.current_target().registers >= 2 * (self._run + self.taps + 1)
         width = 2 * lanes if fits_two and self.channel.extent % (2 * lanes) == 0 else lanes
-        for unit in k.loop(*job.share(self.line.extent * self._runs)):
-            line = k.quotient(unit, job.size(self._runs))
-            first = (unit - line * job.size(self._runs)) * self._run
+        for unit in k.loop(start, stop):
+            line = k.quotient(unit, job.size(self.runs))
+            first = (unit - line * job.size(self.runs)) * self._run
             point = origin.at({self.line: line})
             self._find_inputs(point, first)
             for channels in point.over(self.channel, width):
@@ -136,8 +139,13 @@ class Depthwise(Kernel):
         return longest
 
     @property
-    def _runs(self) -> Size:
+    def runs(self) -> Size:
+        """In each line."""
         return dims.ceildiv(self.x.extent, self._run)
+
+    @property
+    def units(self) -> Size:
+        return self.line.extent * self.runs
 
     @cached_property
     def _steps(self) -> list[int]:

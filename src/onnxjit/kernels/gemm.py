@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxjit import dims
@@ -22,12 +22,17 @@ _STREAMED_ROWS = 288
 class Gemm(MatrixKernel):
     """Work is counted in tiles, down one panel after another within each block of rows."""
 
+    is_needed: Size = field(default=1, kw_only=True)
+    """0 where a later step does this work itself."""
+
     def tasks(self) -> Size:
         cycles = self._units * self.tap.extent * self._steps * self.tile.vectors
         # With few rows, the time goes into fetching the panels.
-        return tasks_for(
-            self._units, cycles * max(self.tile.rows // 2, 2) + 100 * self._units, self.choice.split
-        )
+        cycles = cycles * max(self.tile.rows // 2, 2) + 100 * self._units
+        return self.is_needed * tasks_for(self._units, cycles, self.choice.split)
+
+    def operations(self) -> Size:
+        return self.is_needed * super().operations()
 
     def scratch_bytes(self) -> Size:
         slab = self._slab.steps * self.tile.step_bytes if self.right.uses_scratch else 0
@@ -48,26 +53,42 @@ class Gemm(MatrixKernel):
             start = in_batch - first_tile * panels - panel * count
             stop = k.smaller(count, start + end - unit.value)
             point = origin.at({self.batch: batch})
+            top = first_tile * self.tile.rows
+            block = top, k.smaller(top + count * self.tile.rows, job.size(self.epilogue.row.extent))
             with k.when(pointed_block.value.ne(batch * tiles + first_tile)):
                 pointed_block.value = batch * tiles + first_tile
-                self._point_at_rows(point, first_tile, count)
-            self._run_panel(point, panel, first_tile, start, stop)
+                self._point_at_rows(point, *block)
+            self._run_panel(point, panel, block, start, stop)
             unit.value += stop - start
 
-    def _point_at_rows(self, point: Point, first_tile: k.Integer, count: k.Integer) -> None:
-        job, row, first = point.job, self.epilogue.row, first_tile * self.tile.rows
-        end = k.smaller(first + count * self.tile.rows, job.size(row.extent))
-        table = job.scratch(k.I64, self._pointers_offset)
-        self.left.tabulate(point, (row, first, end), self.tap, table, self._pointers_per_tap)
+    def emit_rows(self, job: Job, first: k.Integer, end: k.Integer) -> None:
+        """All the columns of some rows, for a product with no batch."""
+        point, at_once = (
+            self._origin(job).at({self.batch: 0}),
+            self._most_block_tiles * self.tile.rows,
+        )
+        for top in k.loop(first, end, at_once):
+            block = top, k.smaller(top + at_once, end)
+            self._point_at_rows(point, *block)
+            for panel in k.loop(job.size(self._panels)):
+                self._run_panel(point, panel, block, 0, k.ceildiv(block[1] - top, self.tile.rows))
+
+    def _point_at_rows(self, point: Point, first: k.Integer, end: k.Integer) -> None:
+        table, rows = (
+            point.job.scratch(k.I64, self._pointers_offset),
+            (self.epilogue.row, first, end),
+        )
+        self.left.tabulate(point, rows, self.tap, table, self._pointers_per_tap)
 
     def _run_panel(
         self,
         point: Point,
         panel: k.Integer,
-        first_tile: k.Integer,
+        block: tuple[k.Integer, k.Integer],
         start: k.Integer,
         stop: k.Integer,
     ) -> None:
+        """`start` and `stop` count tiles within the block of rows."""
         job, tile, rows = point.job, self.tile, point.job.size(self.epilogue.row.extent)
         table, all_taps = job.scratch(k.I64, self._pointers_offset), job.size(self.tap.extent)
         scratch = job.scratch(k.U8, self._pointers_offset + self._pointers_bytes)
@@ -79,9 +100,9 @@ class Gemm(MatrixKernel):
             is_last = k.as_value(slab.first_tap + slab.taps).eq(all_taps)
             is_last &= k.as_value(slab.first_step + slab.steps).eq(job.size(self._steps))
             for number in k.loop(start, stop, self._tiles_at_once):
-                first_row = (first_tile + number) * tile.rows
+                first_row = block[0] + number * tile.rows
                 count = k.smaller(self._tiles_at_once, stop - number)
-                height = k.smaller(count * tile.rows, rows - first_row)
+                height = k.smaller(count * tile.rows, block[1] - first_row)
                 sums = job.scratch(tile.product.total)
                 if not self._is_one_slab:
                     sums += number * tile.rows * tile.width

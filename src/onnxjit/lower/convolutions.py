@@ -22,6 +22,7 @@ from onnxjit.kernels.tile import Tile
 from onnxjit.kernels.winograd import Axis, Winograd
 from onnxjit.lower.crossing import plan_crossing
 from onnxjit.lower.epilogue import lower_epilogue
+from onnxjit.lower.feeders import feed, find_feeder
 from onnxjit.lower.filters import choose_filters, usable_filters
 from onnxjit.lower.placement import Placement, weight_buffer
 from onnxjit.lower.reader import Reader, margins
@@ -147,27 +148,23 @@ class _Convolution:
         image, *pixel = dims.unflatten_index(line, self.shape[:-2])
         *place, _ = op.source_pixel([*pixel, 0], [*dims.unflatten_index(tap_row, rows), 0])
         place.append(reach - op.before[-1])
-        start = reader.load(self.x, self.storage.stored(self.x, Demand.ROWS), (image, *place, 0))
+        placement = self.storage.stored(self.x, Demand.ROWS)
+        feeder = find_feeder(self.storage, self.x)
+        for operand in feeder.operands if feeder else ():
+            reader.slot(operand)
+        start = reader.load(self.x, placement, (image, *place, 0))
         weights, each = evaluate_fixed(self.weights).astype(T.F32), np.arange(channels)
         passes = np.stack([weights[..., each % group, each ^ number] for number in range(group)])
         slots = self._padding_slot(channels), group, reader.slot(weight_buffer(passes))
         at, loops = (image, *pixel, x, channel), (line, x, channel)
         end = lower_epilogue(self.storage, reader, self.group, at, loops, 2 * self.target.lanes)
         steps = taps, op.strides[-1], op.dilations[-1]
-        return reader.launch(
-            Depthwise(
-                *loops,
-                tap_row,
-                *steps,
-                reach,
-                start,
-                self._margins(place),
-                *slots,
-                end.total,
-                end.store,
-                self.choice,
-            )
+        source = reach, start, self._margins(place)
+        step = reader.launch(
+            Depthwise(*loops, tap_row, *steps, *source, *slots, end.total, end.store, self.choice)
         )
+        is_next = feeder is not None and self.storage.steps[-1] is feeder
+        return feed(self.storage, feeder, self.group.path[0], step) if feeder and is_next else step
 
     def winograd(self, tile: Tile, down: MinimalFilter, across: MinimalFilter) -> Launch:
         op, reader, lone = self.op, self.reader, slice(4 - self.x.rank, None)

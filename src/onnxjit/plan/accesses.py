@@ -12,6 +12,7 @@ from onnxjit.kernels.attention import Attention
 from onnxjit.kernels.base import Kernel
 from onnxjit.kernels.dense import DenseKernel
 from onnxjit.kernels.depthwise import Depthwise
+from onnxjit.kernels.fed_depthwise import FedDepthwise
 from onnxjit.kernels.nest import Nest
 from onnxjit.kernels.scatter import NextSeed
 from onnxjit.kernels.slabs import MatrixKernel
@@ -98,7 +99,7 @@ def _changes_shared_state(step: Step) -> bool:
 
 def _store(kernel: Kernel) -> E.Store | None:
     """These kernels store each element once, after all the loads for that element."""
-    if isinstance(kernel, Nest | Depthwise):
+    if isinstance(kernel, Nest | Depthwise | FedDepthwise):
         return kernel.store
     return (
         kernel.epilogue.store if isinstance(kernel, MatrixKernel | Winograd | Attention) else None
