@@ -102,7 +102,8 @@ class Ledger:
         return [word, tasks_word, *work, 2 * len(pairs), *(n for pair in pairs for n in pair)]
 
     def work_of(self, launch: S.Launch) -> tuple[Size, ...]:
-        return (launch.kernel.operations(), launch.nbytes) if self.counts_work else ()
+        work = (launch.kernel.operations(), launch.nbytes) if self.counts_work else ()
+        return tuple(launch.is_needed * amount for amount in work)
 
     def add_table(self, numbers: Sequence[int]) -> int:
         return self.add_data(np.array(numbers, np.int64))

@@ -25,9 +25,10 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
     ledger = frame.ledger
     launches = [step for step in segment.steps if isinstance(step, S.Launch)]
     tasks = {kernel: kernel.tasks() for kernel in dict.fromkeys(step.kernel for step in launches)}
+    counts = {step: step.is_needed * tasks[step.kernel] for step in launches}
     words = frame.size_words([
         *(allocation.nbytes for allocation in segment.allocations),
-        *tasks.values(),
+        *counts.values(),
         *(size for step in launches for size in step.stand_ins.values()),
         *(size for step in launches for size in ledger.work_of(step)),
     ])  # fmt: skip
@@ -36,7 +37,7 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
     _place(frame, segment, words, [*tasks, *streamed])
 
     def row_of(launch: S.Launch) -> list[int]:
-        return ledger.step_entry(launch, words[tasks[launch.kernel]], words)
+        return ledger.step_entry(launch, words[counts[launch]], words)
 
     def exchange(frame: FrameCode, step: S.Exchange) -> None:
         _exchange(frame, step, segment.known)

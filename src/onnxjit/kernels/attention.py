@@ -15,13 +15,13 @@ from functools import cached_property
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import decoding, rows, strides
 from onnxjit.kernels import expr as E
-from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.masking import Mask, is_moderate
 from onnxjit.kernels.panels import pack_panel
-from onnxjit.kernels.point import ABREAST, Point, wide_vector
+from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile
 from onnxjit.tuning.cpu import Choice
 
@@ -47,6 +47,8 @@ class Attention(Kernel):
     """A function of head, key and column."""
     epilogue: Epilogue
     choice: Choice
+    past_keys: decoding.Past | None = None
+    past_values: decoding.Past | None = None
 
     @property
     def store(self) -> E.Store:
@@ -71,7 +73,7 @@ class Attention(Kernel):
         origin.hoist(self.weights, [self.head, row, self.key])
         blocks = job.size(self._blocks)
         packed_head = k.Variable(job.inherited_group(self.head.extent, self._blocks))
-        is_lone = k.as_value(job.size(row.extent)).eq(1) if self._may_decode else False
+        is_lone = k.as_value(job.size(row.extent)).eq(1) if self.may_decode else False
         may_skip, keys = job.scratch(k.BOOL), k.Variable(job.size(self.key.extent))
         for unit in k.loop(*job.share(self._units)):
             head = k.quotient(unit, blocks)
@@ -80,7 +82,11 @@ class Attention(Kernel):
             height = k.smaller(self._block_rows, job.size(row.extent) - first_row)
             for is_decoding in k.both_ways(is_lone):
                 if is_decoding:
-                    self._score_one_row(point.at({row: 0}))
+                    matrices, loops = (
+                        (self._query, self.keys, self.past_keys),
+                        (self.key, self.depth),
+                    )
+                    decoding.score(point.at({row: 0}), *matrices, loops, self._region(job, 2))
                     continue
                 with k.when(packed_head.value.ne(head)):
                     packed_head.value = head
@@ -99,7 +105,8 @@ class Attention(Kernel):
             self._weigh(point, first_row, height)
             for is_decoding in k.both_ways(is_lone):
                 if is_decoding:
-                    self._mix_one_row(point.at({row: 0}))
+                    values = self.values, self.past_values, self.key
+                    decoding.mix(point.at({row: 0}), *values, self._region(job, 2), self.epilogue)
                 else:
                     self._mix(point, first_row, height, keys.value)
 
@@ -124,27 +131,6 @@ class Attention(Kernel):
                 seen = mask.keys_in_view(point.at({row: first_row + height - 1 - countdown}))
                 most.value = k.larger(most.value, seen)
         return most.value
-
-    def _score_one_row(self, point: Point) -> None:
-        """A single row uses each key and value once, so it reads them where they are."""
-
-        score = E.Fold(k.F32, "add", (self.depth,), E.Apply(k.F32, "mul", (self._query, self.keys)))
-        point.hoist(score, [self.key])
-        for key in k.loop(point.job.size(self.key.extent)):
-            self._region(point.job, 2)[key] = point.at({self.key: key}).value(score)
-
-    def _mix_one_row(self, point: Point) -> None:
-        job, column = point.job, self.epilogue.column
-        for columns in point.over(
-            column, wide_vector(column, self.values, self.epilogue.store.offset, registers=ABREAST)
-        ):
-            columns.hoist(self.values, [self.key])
-            total = k.Variable(k.literal(0, k.F32, columns.lanes.width))
-            for key in k.loop(job.size(self.key.extent)):
-                value = columns.at({self.key: key}).value(self.values)
-                total.value = k.fma(self._region(job, 2)[key], value, total.value)
-            columns.give(self.epilogue.total, total.value)
-            columns.store(self.epilogue.store)
 
     def _pack_head(self, point: Point) -> None:
         matrices = (
@@ -208,7 +194,7 @@ class Attention(Kernel):
         return [CACHE_LINE + 4 * size for size in (0, keys, keys + values, keys + values + scores)]
 
     @cached_property
-    def _may_decode(self) -> bool:
+    def may_decode(self) -> bool:
         dense = strides.densest(strides.main_strides(self.keys, [self.key, self.depth]))
         return dense is self.depth and dims.equal(self.epilogue.row.extent, 1) != 0
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from onnxjit import dims
@@ -22,17 +22,11 @@ _STREAMED_ROWS = 288
 class Gemm(MatrixKernel):
     """Work is counted in tiles, down one panel after another within each block of rows."""
 
-    is_needed: Size = field(default=1, kw_only=True)
-    """0 where a later step does this work itself."""
-
     def tasks(self) -> Size:
         cycles = self._units * self.tap.extent * self._steps * self.tile.vectors
         # With few rows, the time goes into fetching the panels.
         cycles = cycles * max(self.tile.rows // 2, 2) + 100 * self._units
-        return self.is_needed * tasks_for(self._units, cycles, self.choice.split)
-
-    def operations(self) -> Size:
-        return self.is_needed * super().operations()
+        return tasks_for(self._units, cycles, self.choice.split)
 
     def scratch_bytes(self) -> Size:
         slab = self._slab.steps * self.tile.step_bytes if self.right.uses_scratch else 0

@@ -15,7 +15,6 @@ from onnxjit.kernels.crossed_gemm import LEAST_ROWS, CrossedGemm
 from onnxjit.kernels.crossing import Crossed
 from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.products import Product, cut_into_panels
-from onnxjit.kernels.slabs import MatrixKernel
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.placement import weight_buffer
 from onnxjit.lower.quantized import as_quantized
@@ -44,7 +43,7 @@ class Crossing:
         _, factors, surpluses, gauge = self.balanced
         columns = cut_into_panels(np.stack([surpluses, factors])[None], self.tile.width)
         return CrossedGemm(
-            **{field.name: getattr(plain, field.name) for field in fields(MatrixKernel)},
+            **{field.name: getattr(plain, field.name) for field in fields(plain)},
             columns_slot=reader.slot(weight_buffer(columns)),
             gauge_slot=reader.slot(weight_buffer(gauge)),
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnxjit import dims
-from onnxjit.kernels import expr as E
 from onnxjit.kernels.depthwise import Depthwise
 from onnxjit.kernels.fed_depthwise import CACHED_BYTES, FedDepthwise, Lines
 from onnxjit.kernels.gemm import Gemm
@@ -30,7 +29,11 @@ def find_feeder(storage: Storage, x: Tensor) -> Launch | None:
     )
     writes_it = step.operands[end.store.slot] is placement.buffer
     is_whole = placement.buffer.nbytes == x.size * x.dtype.itemsize
-    return step if is_large and is_in_order and writes_it and is_whole and _is_private(storage, x) else None
+    return (
+        step
+        if is_large and is_in_order and writes_it and is_whole and _is_private(storage, x)
+        else None
+    )
 
 
 def feed(storage: Storage, feeder: Launch, conv: Tensor, step: Launch) -> Launch:
@@ -48,7 +51,7 @@ def feed(storage: Storage, feeder: Launch, conv: Tensor, step: Launch) -> Launch
         before=op.before[0],
         span=(dims.typical(weights.shape[0]) - 1) * op.dilations[0] + 1,
     )
-    storage.steps[-1] = replace(feeder, kernel=replace(gemm, is_needed=1 - lines.should_slide))
+    storage.steps[-1] = replace(feeder, is_needed=1 - lines.should_slide)
     origins = (*feeder.origins, *step.origins)
     return replace(step, kernel=FedDepthwise(gemm, depthwise, lines), origins=origins)
 

@@ -15,6 +15,7 @@ from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import Product
 from onnxjit.kernels.tile import Tile
+from onnxjit.lower.caches import with_caches
 from onnxjit.lower.crossing import plan_crossing
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.steps import Launch
@@ -101,7 +102,7 @@ def lower_attention(
         ),
         choice,
     )
-    return reader.launch(kernel)
+    return reader.launch(with_caches(storage, reader, kernel))
 
 
 def _entry(loop: Symbol) -> Size:

@@ -39,6 +39,9 @@ class Reader:
     def slot(self, operand: Operand) -> int:
         return self._slots.setdefault(operand, len(self._slots))
 
+    def operand(self, slot: int) -> Operand:
+        return list(self._slots)[slot]
+
     def credit(self, tensor: Tensor) -> None:
         self._origins[tensor.origin] = None
 

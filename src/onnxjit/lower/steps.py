@@ -77,6 +77,8 @@ class Launch:
     """Symbols in the kernel's offsets, and their values in this step. None is negative."""
     gathered_bytes: Mapping[int, Size] = field(default_factory=dict)
     """By slot, how much is read of each table that is gathered from."""
+    is_needed: Size = 1
+    """0 for the sizes at which a later step does this one's work."""
     defines = ()
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
@@ -14,7 +15,7 @@ from onnxjit.kernels.nest import nest
 from onnxjit.kernels.point import LONG_CHAIN
 from onnxjit.lower.placement import Placement, Weights, in_order, natural_order, new_buffer
 from onnxjit.lower.reader import Reader
-from onnxjit.lower.steps import Dense, Launch, Step
+from onnxjit.lower.steps import Dense, Launch, Operand, Step
 from onnxjit.lower.tunable import POINTWISE, Site
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.movement import Concat, Remap, Reshape, View
@@ -26,6 +27,17 @@ _MANY_PIECES = 16
 _LONG_ROW = 16
 _START, _LENGTH = dims.symbol("#start"), dims.symbol("#length")
 """Where one of many pieces goes. With this left out of the code, they can share a kernel."""
+
+
+class Extension(NamedTuple):
+    """A join of two pieces whose first was in memory already, as a key/value cache is."""
+
+    join: Tensor
+    whole: Placement
+    source: Placement
+    copy: Launch
+    steps_before: int
+    """How many steps there were once it was complete."""
 
 
 class Storage:
@@ -42,6 +54,7 @@ class Storage:
         self.graph, self.weights, self.tuner, self.checks = graph, weights, tuner, checks
         self.placements: dict[Tensor, Placement] = {}
         self.steps: list[Step] = []
+        self.extensions: dict[Operand, Extension] = {}
         self._joins = {root for root in roots if isinstance(root.op, Concat) and not root.is_fixed}
         self._begun: dict[Tensor, tuple[Placement, Sequence[int]]] = {}
         """The joins that some piece has been written into, and the order of their axes."""
@@ -50,6 +63,7 @@ class Storage:
         """A copy with no steps yet, in which to try out a kernel."""
         trial = copy.copy(self)
         trial.placements, trial.steps, trial.tuner = dict(self.placements), [], Tuner()
+        trial.extensions = {}
         trial._joins, trial._begun = set(self._joins), dict(self._begun)
         return trial
 
@@ -131,9 +145,13 @@ class Storage:
                 return self._join_many(join, order)
             whole = in_order(new_buffer(join), join.shape, order)
         self._joins.discard(join)
+        copies = {}
         for number, piece in enumerate(join.sources):
             if piece not in self.placements or self.placements[piece].buffer is not whole.buffer:
-                self._write(piece, _piece_of(join, number, whole), join)
+                copies[number] = self._write(piece, _piece_of(join, number, whole), join)
+        source, first = self._existing(join.sources[0]), copies.get(0)
+        if len(join.sources) == 2 and source and first:
+            self.extensions[whole.buffer] = Extension(join, whole, source, first, len(self.steps))
         return whole
 
     def _join_many(self, join: Tensor, order: Sequence[int]) -> Placement:
@@ -155,21 +173,23 @@ class Storage:
         placement: Placement,
         origin: Tensor | None = None,
         stand_ins: Mapping[Symbol, dims.Size] | None = None,
-    ) -> None:
-        if 0 not in tensor.shape:
-            reader, index, value = self.element(tensor)
-            reader.credit(tensor if origin is None else origin)
-            kernel = nest(_loops(index), reader.store(placement, index, value))
-            launch = replace(reader.launch(kernel), stand_ins=stand_ins or {})
-            if E.cost(value) >= LONG_CHAIN:
-                plain = launch
+    ) -> Launch | None:
+        if 0 in tensor.shape:
+            return None
+        reader, index, value = self.element(tensor)
+        reader.credit(tensor if origin is None else origin)
+        kernel = nest(_loops(index), reader.store(placement, index, value))
+        launch = replace(reader.launch(kernel), stand_ins=stand_ins or {})
+        if E.cost(value) >= LONG_CHAIN:
+            plain = launch
 
-                def lower(_: Storage, choice: Choice) -> Launch:
-                    return replace(plain, kernel=replace(kernel, choice=choice))
+            def lower(_: Storage, choice: Choice) -> Launch:
+                return replace(plain, kernel=replace(kernel, choice=choice))
 
-                names = [part.name for part in E.walk(value) if isinstance(part, E.Apply)]
-                launch = self.tuner(POINTWISE, Site(self, lower, (tensor,), names))
-            self.steps.append(launch)
+            names = [part.name for part in E.walk(value) if isinstance(part, E.Apply)]
+            launch = self.tuner(POINTWISE, Site(self, lower, (tensor,), names))
+        self.steps.append(launch)
+        return launch
 
     def element(self, tensor: Tensor) -> tuple[Reader, Index, E.Expr]:
         """The tensor's element at `dims.counters`."""

@@ -46,12 +46,13 @@ def writes(step: Step) -> list[Buffer]:
         return [result.buffer for result in step.results]
     if (slot := _result_slot(step.kernel)) is None:
         return [buffer for buffer in step.buffers if buffer.home is Home.ARENA]
-    return [result for result in [step.operands[slot]] if isinstance(result, Buffer)]
+    results = (step.operands[n] for n in (slot, *(copy.slot for copy in _copies(step.kernel))))
+    return [result for result in results if isinstance(result, Buffer)]
 
 
 def overwritable(step: Step) -> list[Buffer]:
     """The sources of which the step reads each element only to compute the one in its place."""
-    if not isinstance(step, Launch) or not (store := _store(step.kernel)):
+    if not isinstance(step, Launch) or not (store := _store(step.kernel)) or _copies(step.kernel):
         return []
     [result], loads = writes(step), E.loads(store.value)
     place = store.offset, store.value.dtype.itemsize
@@ -68,7 +69,7 @@ def symbols_used(step: Launch | CallHost) -> set[Symbol]:
     """Loop counters are among them, and so is whatever bounds one."""
     sizes = [buffer.nbytes for buffer in step.buffers]
     if isinstance(step, Launch):
-        sizes += step.stand_ins.values()
+        sizes += step.is_needed, *step.stand_ins.values()
         for _, part in _parts(step.kernel):
             if isinstance(part, E.Expr):
                 sizes += (size for inner in E.walk(part) for size in (*inner.sizes, *inner.binds))
@@ -85,7 +86,7 @@ def symbols_used(step: Launch | CallHost) -> set[Symbol]:
 
 def _rereads(step: Step) -> bool:
     """Whether it may read the buffer that it writes, as one piece of a join may read another."""
-    if not isinstance(step, Launch) or not (store := _store(step.kernel)):
+    if not isinstance(step, Launch) or not (store := _store(step.kernel)) or _copies(step.kernel):
         return True
     return store.slot in _slots_loaded(store.value) | _slots_read_outside(store, step.kernel)
 
@@ -104,6 +105,12 @@ def _store(kernel: Kernel) -> E.Store | None:
     return (
         kernel.epilogue.store if isinstance(kernel, MatrixKernel | Winograd | Attention) else None
     )
+
+
+def _copies(kernel: Kernel) -> list[E.Store]:
+    """What it writes besides its result."""
+    pasts = (kernel.past_keys, kernel.past_values) if isinstance(kernel, Attention) else ()
+    return [past.copy for past in pasts if past]
 
 
 def _result_slot(kernel: Kernel) -> int | None:
