@@ -97,15 +97,20 @@ def loop(start: Integer, stop: Integer | None = None, step: Integer = 1) -> Iter
         )
 
 
-def vectors(start: Integer, stop: Integer, width: int, *, whole: bool = False) -> Iterator[Lanes]:
-    """Cover a range with vectors, then its tail. `whole` promises that there is no tail."""
+def vectors(
+    start: Integer, stop: Integer, width: int, *, whole: bool = False, masks: bool = True
+) -> Iterator[Lanes]:
+    """Cover a range with vectors, then its tail. `whole` promises that there is no tail.
+
+    The tail is masked, if the CPU and `masks` allow, or else done one element at a time.
+    """
     count = stop - start
     tail_start = stop if whole or width == 1 else stop - count % width
     for first in loop(start, tail_start, width):
         yield Lanes(first, width)
     if whole or width == 1 or (isinstance(count, int) and count % width == 0):
         return
-    if builder().target.has_masks:
+    if masks and builder().target.has_masks:
         with when(tail_start < stop):
             yield Lanes(tail_start, width, first_lanes(stop - tail_start, width))
     else:

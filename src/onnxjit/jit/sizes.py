@@ -18,6 +18,8 @@ class SizeEvaluator:
     def __init__(self, value_of: Callable[[Symbol], Integer]) -> None:
         self._value_of = value_of
         self._known: dict[Dim, Integer] = {}
+        self._hoisted: dict[Dim, Dim] = {}
+        """For a sum, some of its terms, which may be known."""
 
     def __call__(self, size: Size) -> Integer:
         if not isinstance(size, Dim):
@@ -35,6 +37,19 @@ class SizeEvaluator:
     def inherit(self, other: SizeEvaluator, changed: Iterable[Symbol]) -> None:
         """Reuse what `other` has computed, unless it depends on a symbol that has changed."""
         self._known = {d: v for d, v in other._known.items() if d.symbols.isdisjoint(changed)}
+        self._hoisted = other._hoisted
+
+    def hoist(self, size: Size, loops: Iterable[Symbol]) -> None:
+        """Add up now the terms that do not change inside `loops`; LLVM would leave them there."""
+        if isinstance(size, Dim):
+            steady = from_terms({
+                monomial: factor
+                for monomial, factor in size.terms.items()
+                if dims.symbols_of(*monomial).isdisjoint(loops)
+            })  # fmt: skip
+            if isinstance(steady, Dim):
+                self(steady)
+                self._hoisted[size] = steady
 
     def add(self, left: Integer, right: Integer) -> Integer:
         return left + right
@@ -58,6 +73,8 @@ class SizeEvaluator:
         before = from_terms({**size.terms, monomials[-1]: 0})
         if isinstance(before, Dim) and self._has(before):
             total, monomials = self._known[before], monomials[-1:]
+        elif (steady := self._hoisted.get(size)) is not None and self._has(steady):
+            total, monomials = self._known[steady], [m for m in monomials if m not in steady.terms]
         for monomial in monomials:
             term: Integer = size.terms[monomial]
             for atom in monomial:

@@ -62,7 +62,10 @@ def _harmless(divisor: k.Value) -> k.Value:
 
 def _extreme(beats: Callable[[k.Value, k.Value], k.Value], kept: k.Value, new: k.Value) -> k.Value:
     better = k.select(beats(new, kept), new, kept)
-    return k.select(new.ne(new), new, better) if new.dtype.kind == "f" else better
+    if new.dtype.kind != "f":
+        return better
+    bits = k.I32 if new.dtype == k.F32 else k.I64  # all of them set are a NaN
+    return (better.view(bits) | -new.ne(new).to(bits)).view(new.dtype)
 
 
 def _shift(name: str, x: k.Value, count: k.Value) -> k.Value:

@@ -85,27 +85,22 @@ class Nest(Kernel):
                 (buffer, self.store.offset),
             )
             return
-        for here in point.between(
-            loop, start, stop, self._width if loop is self.vector_loop else 1
-        ):
+        width = self._width if loop is self.vector_loop else 1
+        if self._interior and not inner:
+            for here, value in self._interior.cover(point, start, stop, width, self.store):
+                here.store(self.store, here.value(value))
+            return
+        for here in point.between(loop, start, stop, width):
             if inner:
                 self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
             else:
-                self._store(here)
-
-    def _store(self, point: Point) -> None:
-        interior = self._interior
-        if interior is None or point.lanes.mask is not None:
-            point.store(self.store)
-            return
-        for is_inside in k.both_ways(interior.contains(point)):
-            point.store(self.store, point.value(interior.value if is_inside else self.store.value))
+                here.store(self.store)
 
     @cached_property
     def _interior(self) -> Interior | None:
         if self.vector_loop is None or self.shared_loops < len(self.loops):
             return None
-        return Interior.of(self.store.value, self.loops, self.vector_loop)
+        return Interior.of(self.store.value, self.vector_loop)
 
     @property
     def _interleaves(self) -> bool:
@@ -192,9 +187,11 @@ def nest(loops: Sequence[Symbol], store: E.Store) -> Nest:
     shared = [loop for loop in loops if loop not in row] or [dims.counter("#once", 1)]
     if not folds:
         dense = strides.densest(strides.main_strides(store.value, loops))
-        if dense is None or dense is shared[-1]:
+        if dense is None or dense is shared[-1] or _runs_straight(store.value, shared[-1]):
             return Nest(tuple(shared), store, shared[-1], len(shared), transposes=False)
         shared.insert(-1, shared.pop(shared.index(dense)))
+        if _are_woven(store.value, dense, shared[-1]):
+            return Nest(tuple(shared), store, shared[-1], len(shared), transposes=False)
         return Nest(tuple(shared), store, None, len(shared), transposes=True)
     fold = max(folds, key=lambda fold: strides.trips(fold.loops))
     dense = strides.densest(strides.main_strides(fold.body, [*shared, *fold.loops]))
@@ -204,6 +201,18 @@ def nest(loops: Sequence[Symbol], store: E.Store) -> Nest:
     if dense in shared:
         shared.append(shared.pop(shared.index(dense)))
     return Nest((*shared, *row), store, shared[-1], len(shared), transposes=False)
+
+
+def _runs_straight(value: E.Expr, loop: Symbol) -> bool:
+    """Whether a long loop reads nothing but neighbours and repeats, as in an outer product."""
+    is_long = loop.typical + 1 >= _SHORTEST_VECTOR_FOLD
+    return is_long and all(dims.stride_along(x.offset, loop) in (0, 1) for x in E.loads(value))
+
+
+def _are_woven(value: E.Expr, plane: Symbol, along: Symbol) -> bool:
+    """Whether it reads so few interleaved planes that each is best picked out of whole vectors."""
+    steps = {dims.stride_along(load.offset, along) for load in E.loads(value)}
+    return plane.extent in range(2, _FEW_PLANES + 1) and steps <= {0, 1, plane.extent}
 
 
 def _order_fold(expr: E.Expr) -> E.Expr:

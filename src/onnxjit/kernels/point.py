@@ -6,7 +6,7 @@ import copy
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -145,6 +145,10 @@ class Point:
                     self.size(atom)
             elif isinstance(atom, Function):
                 self.hoist_sizes(atom.arguments, loops)
+
+    def hoist_sums(self, sizes: Iterable[Size], loops: Collection[Symbol]) -> None:
+        for size in sizes:
+            self._first_lane.hoist(size, loops)
 
     def _recall_or_compute(self, expr: E.Expr) -> k.Value:
         if expr in self.filled:

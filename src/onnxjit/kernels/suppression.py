@@ -58,16 +58,25 @@ class SuppressBoxes(DenseKernel[Suppress]):
             kept, rank = self.destination(job) + row * most, k.Variable(0)
             k.fill_bytes(kept, 0xFF, most * kept.dtype.itemsize)
             count = self._collect(job, row, candidates)
+            peaks = k.Variable(k.literal(-math.inf, k.F32, self.target.lanes))
+            for lanes in self._vectors(count):
+                peaks.value = k.at_least(peaks.value, candidates.scores[lanes])
             with k.forever() as leave_if:
-                best = self._best(candidates.scores, count)
-                leave_if((best >= count) | (rank.value >= most))
+                leave_if(rank.value >= most)
+                best = self._find(candidates.scores, count, k.reduce_lanes(peaks.value, k.at_least))
+                leave_if(best >= count)
                 kept[rank.value] = candidates.numbers[best].to(k.I64)
                 rank.value += 1
-                candidates.scores[best] = math.nan
+                candidates.scores[best], peaks.value = math.nan, -math.inf
                 winner = candidates.box(best)
                 for lanes in self._vectors(count):
                     struck = _overlap(winner, candidates.box(lanes)) > threshold
-                    candidates.scores[lanes] = k.select(struck, math.nan, candidates.scores[lanes])
+                    # Of a plain choice LLVM would make a masked store, which is slow.
+                    scores = candidates.scores[lanes] + k.select(
+                        struck, k.literal(math.nan, k.F32), 0
+                    )
+                    candidates.scores[lanes] = scores
+                    peaks.value = k.at_least(peaks.value, scores)
 
     def _collect(self, job: Job, row: k.Integer, candidates: _Candidates) -> k.Value:
         """Fill the columns, with a vector of blanks at the end, and return how many are real."""
@@ -87,17 +96,15 @@ class SuppressBoxes(DenseKernel[Suppress]):
             column[k.Lanes(count.value, self.target.lanes)] = math.nan
         return count.value
 
-    def _best(self, scores: k.Pointer, count: k.Value) -> k.Value:
-        """The first position of the greatest score, or `count` if all are NaN."""
-        peaks = k.Variable(k.literal(-math.inf, k.F32, self.target.lanes))
-        for lanes in self._vectors(count):
-            peaks.value = k.at_least(peaks.value, scores[lanes])
-        peak = k.reduce_lanes(peaks.value, k.at_least)
-        first = k.Variable(count.to(k.I32).spread(self.target.lanes))
-        for lanes in self._vectors(count):
-            places = k.vector(range(lanes.width), k.I32) + k.as_value(lanes.start).to(k.I32)
-            first.set_if(scores[lanes].eq(peak), k.at_most(first.value, places))
-        return k.reduce_lanes(first.value, k.at_most).to(k.I64)
+    def _find(self, scores: k.Pointer, count: k.Value, peak: k.Value) -> k.Value:
+        """The first position of a score, or else one that is not below `count`."""
+        position = k.Variable(0)
+        for width in (self.target.lanes, 1):
+            with k.forever() as leave_if:
+                leave_if(position.value >= count)
+                leave_if(k.any_lane(scores[k.Lanes(position.value, width)].eq(peak)))
+                position.value += width
+        return position.value
 
     def _vectors(self, count: k.Value) -> Iterator[k.Lanes]:
         """The last vector runs on into the blanks."""

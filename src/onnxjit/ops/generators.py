@@ -79,7 +79,10 @@ def _float_count(start: Tensor, limit: Tensor, delta: Tensor) -> Size:
 @operator("EyeLike")
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require_rank(x, 2, "the input")
-    diagonal = T.equal(T.positions(x.shape, 1) - T.positions(x.shape, 0), k)
+    _, most = T.limits(T.I32)  # twice as many lanes as in int64
+    T.require(dims.at_most(x.shape[1], int(most)), "it may have at most ", int(most), " columns")
+    rows, columns = T.unsqueeze(T.arange(x.shape[0]), 1), T.arange(x.shape[1])
+    diagonal = T.equal(T.cast(columns, T.I32), T.cast(T.clip(rows + k, -1, most), T.I32))
     return T.cast(diagonal, x.dtype if dtype is None else dtype_of(dtype))
 
 

@@ -65,6 +65,9 @@ def true_positions(mask: Tensor) -> Tensor:
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tensor]:
     if axis is None:
         x, axis = T.reshape(x, [x.size]), 0
+    if x.rank == 1 and x.dtype != T.OBJECT:
+        firsts, inverse, counts = _unique_numbers(T.promote(x), ascending=bool(sorted))
+        return [T.take(x, firsts, axis), firsts, inverse, counts]
     slices = T.move_axis(T.promote(x), axis, 0)
     rows = T.reshape(slices, (slices.shape[0], dims.product(slices.shape[1:])))
     table, inverse = T.host_call(
@@ -75,3 +78,21 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> list[Tenso
     )
     firsts, counts = (T.squeeze(T.narrow(table, 0, row, 1), 0) for row in (0, 1))
     return [T.take(x, firsts, axis), firsts, inverse, counts]
+
+
+def _unique_numbers(x: Tensor, *, ascending: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each distinct number first appears; which of them each element is; and their counts."""
+    inverse = T.number_distinct(x)
+    count = T.measure(T.maximum(T.reduce("max", inverse, [0]), -1) + 1, x.size)
+
+    def collect(places: Tensor, values: Tensor, combine: str | None, start: dims.Size) -> Tensor:
+        table = T.expand(T.from_sizes(start), (count, 1))
+        return T.squeeze(T.scatter_rows(table, places, T.unsqueeze(values, 1), combine), 1)
+
+    firsts = collect(inverse, T.arange(x.size), "min", x.size)
+    counts = collect(inverse, T.full(x.shape, 1, T.I64), "add", 0)
+    if not ascending:
+        return firsts, inverse, counts
+    order = T.top_indices(T.take(x, firsts, 0), count, largest=False)
+    ranks = collect(order, T.arange(count), None, 0)
+    return T.take(firsts, order, 0), T.take(ranks, inverse, 0), T.take(counts, order, 0)

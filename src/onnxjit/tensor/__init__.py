@@ -12,6 +12,7 @@ from onnxjit.tensor.core import (
     parameter,
     zero,
 )
+from onnxjit.tensor.distinct import number_distinct
 from onnxjit.tensor.dtypes import (
     BF16,
     BOOL,
@@ -158,6 +159,7 @@ __all__ = [
     "move_axis",
     "narrow",
     "normal_axis",
+    "number_distinct",
     "pad",
     "parameter",
     "permute",
