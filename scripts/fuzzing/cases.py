@@ -122,7 +122,7 @@ def _converted(model):
 
 def _compiled(model):
     """None if the model needs a feed to compile, or cannot be stored."""
-    from onnxjit.programs import Builder
+    from onnxjit.builder import Builder
     from onnxjit.runtime.variant import NeedsFeed
     from onnxjit.source import Source
 

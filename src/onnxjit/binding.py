@@ -12,6 +12,7 @@ from onnxjit import errors
 from onnxjit.runtime.values import ElementType, OrtValue, require_cpu, value_at
 
 if TYPE_CHECKING:
+    from onnxjit.runtime.program_set import Rerun
     from onnxjit.session import InferenceSession
 
 
@@ -25,10 +26,12 @@ class IOBinding:
         """In the order in which they were bound."""
         self.buffers: dict[str, NDArray[Any]] = {}
         """The caller's own memory, for some of the outputs."""
+        self.rerun: Rerun | None = None
+        """Kept from the last run, until anything is bound."""
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._signature.input_named(name)
-        self.feed[name] = arr_on_cpu
+        self.feed[name], self.rerun = arr_on_cpu, None
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue.content)
@@ -47,7 +50,7 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._signature.output_position(name)
-        self.buffers[name] = ortvalue.numpy()
+        self.buffers[name], self.rerun = ortvalue.numpy(), None
         self.outputs[name] = ortvalue
 
     def bind_output(
@@ -64,7 +67,7 @@ class IOBinding:
         if buffer_ptr is None:
             self._signature.output_position(name)
             self.buffers.pop(name, None)
-            self.outputs[name] = OrtValue(None)
+            self.outputs[name], self.rerun = OrtValue(None), None
         elif element_type is None or shape is None:
             raise ValueError("a buffer_ptr needs an element_type and a shape")
         else:
@@ -82,6 +85,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self.outputs.clear()
         self.buffers.clear()
+        self.rerun = None
 
     def synchronize_inputs(self) -> None:
         """There is no device to wait for."""

@@ -12,7 +12,6 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,117 +20,23 @@ from onnxjit.environment import CHANNEL_BLOCK, CPU_PROVIDER, providers_before_cp
 from onnxjit.fingerprint import compiler_fingerprint
 from onnxjit.graph.collector import collector_paused
 from onnxjit.graph.dump_settings import dump_settings
-from onnxjit.options import ExecutionMode, SessionOptions
-from onnxjit.runtime import cpu, feeds, memory, program_set, threads
+from onnxjit.options import SessionOptions
+from onnxjit.runtime import cpu, memory, program_set
 from onnxjit.runtime.cache import Cache
 from onnxjit.runtime.executor import GuardFailed, decline
-from onnxjit.runtime.program import Build, Program, Purpose
+from onnxjit.runtime.program import Build
 from onnxjit.runtime.program_set import ProgramSet
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed, NeedsFeed
 from onnxjit.source import Source, digest_of
-from onnxjit.tuning import Tuner, Winners, settings
+from onnxjit.tuning import Winners, settings
 from onnxjit.tuning.observer import Observer
 from onnxjit.tuning.results import merged
 
 if TYPE_CHECKING:
-    from onnxjit.graph.load import Model
+    from onnxjit.builder import Builder
     from onnxjit.providers.assignment import AssignedSubgraph
     from onnxjit.providers.session import Division
-    from onnxjit.tensor import Block
-
-
-class Builder:
-    """A loaded and optimized model, from which programs are compiled."""
-
-    def __init__(self, source: Source, options: SessionOptions) -> None:
-        from onnxjit.optimize.session import optimize_for_session
-
-        model = source.load()
-        self.signature: Signature = model.signature.with_sizes(options.dimension_overrides)
-        """A build without a feed completes its outputs."""
-        self._model: Model = replace(model, signature=self.signature)
-        self._source, self._options = source, options
-        if dumps := dump_settings(options.config_entries):
-            from onnxjit.graph.dumps import add_dumps
-
-            add_dumps(self._model, dumps)
-        self.division: Division | None = None
-        """None if the CPU is the first provider."""
-        if providers_before_cpu(options.config_entries):
-            from onnxjit.providers.session import divide
-
-            self.division = divide(self._model, options)
-        optimize_for_session(self._model, source.origin, options)
-
-    @property
-    def may_use_custom_operators(self) -> bool:
-        owners = (self._model.ir.graph, *(f.graph for f in self._model.ir.functions.values()))
-        return any(not custom.DOMAINS.isdisjoint(owner.opset_imports) for owner in owners)
-
-    def build(
-        self, feed: Feed | None, *, is_fallback: bool = False, target: cpu.Target | None = None
-    ) -> Build:
-        from onnxjit.graph.specialize import inferred_outputs, specialized
-        from onnxjit.jit.target import default
-
-        target = target or default()
-        with (
-            program_set.compiling,
-            specialized(self._model, feed, speculate=not is_fallback) as traced,
-        ):
-            program = self._compile(
-                traced.block, target, Tuner(winners_for(target, self._options, self.signature))
-            )
-        self._source.confirm_external_data()
-        if feed is None:
-            self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
-        return Purpose(target, traced.variant, traced.forms, is_fallback), program
-
-    def tune(self, feed: Feed, observer: Observer, *, speculate: bool = True) -> Winners:
-        from onnxjit.autotune import autotune
-        from onnxjit.graph.specialize import specialized
-        from onnxjit.jit.target import default
-
-        target, options = default(), self._options
-        try:
-            with specialized(self._model, feed, speculate=speculate) as traced:
-                return autotune(
-                    traced.block,
-                    feeds.arguments(feed, traced.variant),
-                    partial(self._compile, traced.block, target),
-                    target,
-                    options.intra_op_num_threads or threads.available_cores(),
-                    winners_for(target, options, self.signature),
-                    settings.Settings.of(options.config_entries).seconds_each,
-                    observer,
-                )
-        except GuardFailed:
-            return self.tune(feed, observer, speculate=False)
-
-    def _compile(self, block: Block, target: cpu.Target, tuner: Tuner) -> Program:
-        from onnxjit.compiler import compile_block
-
-        return compile_block(
-            block,
-            target=target,
-            precision=self._options.precision,
-            progress=self._options.on_compile_progress,
-            counts_work=self._options.enable_profiling,
-            parallel=self._options.execution_mode == ExecutionMode.ORT_PARALLEL,
-            tuner=tuner,
-        )
-
-
-def winners_for(target: cpu.Target, options: SessionOptions, signature: Signature) -> Winners:
-    """Those that the session was given, and then those that the model holds."""
-    entries, metadata = options.config_entries, signature.metadata.custom_metadata_map
-    if not settings.Settings.of(entries).uses_winners:
-        return {}
-    texts = filter(None, (entries.get(settings.RESULTS_ENTRY), metadata.get(settings.METADATA_KEY)))
-    return settings.winners_among(
-        (r for text in texts for r in settings.parse_results(text)), target.cpu
-    )
 
 
 def _cache_key(source: Source, options: SessionOptions) -> str:
@@ -218,7 +123,8 @@ class Programs(ProgramSet):
     def tuning_results(self) -> list[dict[str, Any]]:
         from onnxjit.jit.target import default
 
-        winners = winners_for(default(), self._options, self.signature)
+        metadata = self.signature.metadata.custom_metadata_map
+        winners = settings.winners_for(default().cpu, self._options.config_entries, metadata)
         return [settings.format_for(default().cpu).write(winners)]
 
     def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
@@ -268,6 +174,8 @@ class Programs(ProgramSet):
 
     def _load(self) -> Builder:
         if self._builder is None:
+            from onnxjit.builder import Builder
+
             self._builder = Builder(self.source, self._options)
             self._options = replace(self._options, optimized_model_filepath="")  # it is written
         return self._builder

@@ -127,13 +127,22 @@ class InferenceSession:
     ) -> None:
         position = self._programs.signature.output_position
         names = iobinding.output_names()
-        if into := {position(name): array for name, array in iobinding.buffers.items()}:
-            outputs = self._check_and_run(iobinding.feed, run_options, into)
-        else:
-            outputs = self.run(None, iobinding.feed, run_options)
+        rerun = iobinding.rerun if run_options is None else None
+        outputs = rerun(self._programs) if rerun else None
+        if outputs is None:
+            outputs = self._run_bound(iobinding, run_options)
         for name in names:
             if name not in iobinding.buffers:
                 iobinding.outputs[name] = OrtValue(outputs[position(name)])
+
+    def _run_bound(self, binding: IOBinding, options: RunOptions | None) -> list[Any]:
+        position = self._programs.signature.output_position
+        into = {position(name): array for name, array in binding.buffers.items()}
+        if not into:
+            return self.run(None, binding.feed, options)
+        outputs = self._check_and_run(binding.feed, options, into)
+        binding.rerun = self._programs.rerun(binding.feed, into) if options is None else None
+        return outputs
 
     def _check_and_run(
         self, feed: Mapping[str, Any], options: RunOptions | None, into: Mapping[int, NDArray[Any]]

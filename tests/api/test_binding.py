@@ -108,6 +108,26 @@ def test_bound_buffers_are_read_and_written_in_place(engine):
         assert binding.get_outputs()[0].data_ptr() == z.ctypes.data
 
 
+def test_a_binding_serves_many_runs_and_follows_changes(session):
+    x, y, binding = X.copy(), np.empty_like(X), session.io_binding()
+    binding.bind_cpu_input("x", x)
+    binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_numpy(y))
+    binding.bind_output("z")
+    for _ in range(3):
+        x += 1
+        session.run_with_iobinding(binding)
+        assert_same(binding.copy_outputs_to_cpu(), [x + x, -x])
+    assert binding.rerun is not None
+
+    binding.bind_cpu_input("x", y)
+    for factor in (4, 8):
+        session.run_with_iobinding(binding)
+        assert_same(binding.copy_outputs_to_cpu(), [x * factor, x * -factor / 2])
+    binding.bind_cpu_input("x", x[:2])
+    with pytest.raises(onnxjit.InvalidArgument, match="destination"):
+        session.run_with_iobinding(binding)
+
+
 def test_an_output_may_be_bound_to_its_input(session):
     state = OrtValue.ortvalue_from_numpy(X.copy())
     binding = session.io_binding()

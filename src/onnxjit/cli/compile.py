@@ -10,11 +10,11 @@ from typing import Annotated
 import typer
 
 from onnxjit import errors
+from onnxjit.builder import Builder
 from onnxjit.cli import common
 from onnxjit.cli.inputs import make_feed
 from onnxjit.environment import CPU_PROVIDER
 from onnxjit.options import SessionOptions
-from onnxjit.programs import Builder
 from onnxjit.runtime import cpu, program_file
 from onnxjit.runtime.feeds import check_feed
 from onnxjit.runtime.program import Build

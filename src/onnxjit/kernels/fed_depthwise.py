@@ -75,7 +75,10 @@ class FedDepthwise(Kernel):
         return self._window_offset + self._window_lines * self.lines.line_bytes
 
     def emit(self, job: Job) -> None:
-        runs, slides = job.size(self.depthwise.runs), k.as_value(job.size(self.lines.should_slide)).ne(0)
+        runs, slides = (
+            job.size(self.depthwise.runs),
+            k.as_value(job.size(self.lines.should_slide)).ne(0),
+        )
         slot, line_bytes = self.depthwise.pixel.slot, job.size(self.lines.line_bytes)
         first, end = (
             k.select(slides, by_line * runs, by_run)
@@ -105,7 +108,9 @@ class FedDepthwise(Kernel):
         `held` is the range of input lines in the window, counted through all the images.
         """
         lines, window = self.lines, job.scratch(k.U8, self._window_offset)
-        height, results, line_bytes = map(job.size, (lines.height, lines.result_height, lines.line_bytes))
+        height, results, line_bytes = map(
+            job.size, (lines.height, lines.result_height, lines.line_bytes)
+        )
         image = k.quotient(line, results)
         at_once = job.size((self._window_lines - lines.span) // lines.stride + 1)
         stop = k.smaller(k.smaller(line + at_once, end), (image + 1) * results)
@@ -125,7 +130,9 @@ class FedDepthwise(Kernel):
 
     @property
     def _window_lines(self) -> Size:
-        return dims.maximum(_WINDOW_BYTES // dims.maximum(self.lines.line_bytes, 1), self.lines.span)
+        return dims.maximum(
+            _WINDOW_BYTES // dims.maximum(self.lines.line_bytes, 1), self.lines.span
+        )
 
     @property
     def _window_offset(self) -> Size:

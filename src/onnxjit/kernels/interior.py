@@ -62,10 +62,12 @@ class Interior:
         point.hoist_sums(sizes, {loop, *(w for fold in E.folds(self.value) for w in fold.loops)})
         for lanes in k.vectors(first, end, width, whole=True):
             yield point.along(loop, lanes), self.value
+        # A mask turns strided loads into gathers, and a plain copy's few elements go quicker alone.
+        is_dense = all(dims.stride_along(size, loop) in (0, 1) for size in sizes)
         for side in k.loop(2):
             is_front = k.as_value(side).eq(0)
             edge = k.select(is_front, start, end), k.select(is_front, first, stop)
-            for lanes in k.vectors(*edge, width, masks=bool(E.folds(self.value))):
+            for lanes in k.vectors(*edge, width, masks=is_dense and bool(E.folds(self.value))):
                 yield point.along(loop, lanes), store.value
 
     def _span(

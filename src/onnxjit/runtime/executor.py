@@ -59,7 +59,7 @@ class Executor:
         self._constants = Handles(program.objects)
         self._strings = np.array([*program.objects, None], object)
         self._text_outputs = [n for n, port in enumerate(program.outputs) if port.dtype == object]
-        self._last_request = _NEVER, self._request(None, _NEVER, {})
+        self._last_request = _NEVER, self.request(None, _NEVER, {})
         self.drop_arenas()
         _executors.add(self)
 
@@ -84,7 +84,7 @@ class Executor:
         try:
             arguments: list[Any] = [self._native_feed(feed, handles)]
             if profile is not None or cancel is not None or offers:
-                arguments.append(self._request(profile, cancel, offers or {}))
+                arguments.append(self.request(profile, cancel, offers or {}))
             outputs = state.call(*arguments)
             if outputs is False:  # `try_run` is using this context
                 return self.run(feed, profile=profile, cancel=cancel, offers=offers)
@@ -101,7 +101,7 @@ class Executor:
         """As `try_run`. Callers mostly pass one word again and again."""
         word, request = self._last_request
         if word is not cancel:
-            self._last_request = cancel, (request := self._request(None, cancel, {}))
+            self._last_request = cancel, (request := self.request(None, cancel, {}))
         return self.try_run(feed, request)
 
     def after_fork(self) -> None:
@@ -111,7 +111,7 @@ class Executor:
         for state in self._idle:
             context.reseed(state.frame)
 
-    def _request(
+    def request(
         self, profile: Profile | None, cancel: NDArray[np.int64] | None, offers: Offers
     ) -> NDArray[np.int64]:
         words = [0] * (Request.OFFERS + 2 * len(self.program.outputs))

@@ -68,6 +68,26 @@ class Compiled:
         return self.executor.try_run if is_plain and not self.recorder.is_on else decline
 
 
+@dataclass(frozen=True)
+class Rerun:
+    fast_path: Callable[..., Any]
+    feed: Feed
+    request: NDArray[np.int64]
+    into: Mapping[int, NDArray[Any]]
+
+    def __call__(self, programs: ProgramSet) -> list[Any] | None:
+        """The outputs, if all is as before."""
+        if programs.fast_path is not self.fast_path:
+            return None
+        outputs = self.fast_path(self.feed, self.request)
+        if type(outputs) is not list:
+            return None
+        for position, array in self.into.items():
+            if outputs[position] is not array:
+                return None
+        return outputs
+
+
 class ProgramSet(ABC):
     signature: Signature
 
@@ -108,6 +128,18 @@ class ProgramSet(ABC):
         for latest in self.compiled[:1]:
             if self.fast_path is latest.executor.try_run:
                 return latest.executor.try_run_until(feed, cancel)
+        return None
+
+    def rerun(self, feed: Feed, into: Mapping[int, NDArray[Any]]) -> Rerun | None:
+        """The fast path for a feed and destinations that have just served a run."""
+        for latest in self.compiled[:1]:
+            executor = latest.executor
+            # Their owner could change the arrays' shapes, but not those of these views.
+            views = {position: array.view() for position, array in into.items()}
+            offers = destinations.offers(views, feed, executor.program, latest.purpose.forms)
+            is_direct = len(offers) == len(views) and all(direct for _, direct in offers.values())
+            if is_direct and self.fast_path is executor.try_run:
+                return Rerun(self.fast_path, feed, executor.request(None, None, offers), views)
         return None
 
     def tuning_results(self) -> list[dict[str, Any]]:

@@ -74,3 +74,11 @@ def parse_results(text: str) -> list[Any]:
     except (ValueError, RecursionError):
         return [text]
     return results if isinstance(results, list) else [results]
+
+
+def winners_for(cpu: str, entries: Mapping[str, str], metadata: Mapping[str, str]) -> Winners:
+    """Those that a session's config entries give, and then those that its model holds."""
+    if not Settings.of(entries).uses_winners:
+        return {}
+    texts = filter(None, (entries.get(RESULTS_ENTRY), metadata.get(METADATA_KEY)))
+    return winners_among((results for text in texts for results in parse_results(text)), cpu)
