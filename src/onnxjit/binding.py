@@ -27,11 +27,13 @@ class IOBinding:
         self.buffers: dict[str, NDArray[Any]] = {}
         """The caller's own memory, for some of the outputs."""
         self.rerun: Rerun | None = None
-        """Kept from the last run, until anything is bound."""
+        self.has_run = False
+        """Both hold until anything is bound."""
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         self._signature.input_named(name)
-        self.feed[name], self.rerun = arr_on_cpu, None
+        self.feed[name] = arr_on_cpu
+        self._forget_runs()
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_cpu_input(name, ortvalue.content)
@@ -50,7 +52,8 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._signature.output_position(name)
-        self.buffers[name], self.rerun = ortvalue.numpy(), None
+        self.buffers[name] = ortvalue.numpy()
+        self._forget_runs()
         self.outputs[name] = ortvalue
 
     def bind_output(
@@ -67,7 +70,8 @@ class IOBinding:
         if buffer_ptr is None:
             self._signature.output_position(name)
             self.buffers.pop(name, None)
-            self.outputs[name], self.rerun = OrtValue(None), None
+            self.outputs[name] = OrtValue(None)
+            self._forget_runs()
         elif element_type is None or shape is None:
             raise ValueError("a buffer_ptr needs an element_type and a shape")
         else:
@@ -85,7 +89,7 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self.outputs.clear()
         self.buffers.clear()
-        self.rerun = None
+        self._forget_runs()
 
     def synchronize_inputs(self) -> None:
         """There is no device to wait for."""
@@ -97,3 +101,6 @@ class IOBinding:
         if not self.outputs:
             raise errors.InvalidArgument("At least one output should be requested: bind one.")
         return list(self.outputs)
+
+    def _forget_runs(self) -> None:
+        self.rerun, self.has_run = None, False

@@ -141,7 +141,9 @@ class InferenceSession:
         if not into:
             return self.run(None, binding.feed, options)
         outputs = self._check_and_run(binding.feed, options, into)
-        binding.rerun = self._programs.rerun(binding.feed, into) if options is None else None
+        if binding.has_run and options is None:
+            binding.rerun = self._programs.rerun(binding.feed, into)
+        binding.has_run = True
         return outputs
 
     def _check_and_run(

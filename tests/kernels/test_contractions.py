@@ -160,3 +160,11 @@ def test_convolution_with_dynamic_weights(check):
         *grouped,
         sizes=sweep(h=[1, 15]),
     )
+
+
+def test_a_depth_that_is_typically_zero(check):
+    def product(x, y):
+        depth = x.shape[1] // 1000
+        return T.matmul(T.narrow(x, 1, 0, depth), T.narrow(y, 0, 0, depth))
+
+    check(product, f32(9, "k"), f32("k", 20), sizes=sweep(k=[5, 3000]))

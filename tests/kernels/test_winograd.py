@@ -44,6 +44,22 @@ def test_one_axis(check, taps, dilation, pad):
     assert check(layer, f32("b", "n", 48), sizes=sizes).kernels == ["Winograd"]
 
 
+@pytest.mark.parametrize(
+    ("taps", "dilation", "pad"), [(11, 1, None), (11, 5, None), (9, 2, 0), (15, 1, 3)]
+)
+def test_a_long_filter_is_split(check, taps, dilation, pad):
+    def layer(x):
+        return convolve(x, weights(taps, 96, 96), dilation, pad) + weights(96)
+
+    sizes = sweep(b=[1, 2], n=[17, 18, 60, 401] if pad is not None else [1, 2, 7, 26, 401])
+    assert check(layer, f32("b", "n", 96), sizes=sizes).kernels == ["Winograd"] * -(-taps // 6)
+
+
+def test_a_long_strided_filter_is_not_split():
+    code = Compiled(lambda x: convolve(x, weights(11, 96, 96), stride=2), f32(1, "n", 96))
+    assert code.kernels == ["Gemm"]
+
+
 @pytest.mark.parametrize("settings", [{"stride": 2}, {"pad": 2}])
 def test_where_it_must_not_be_used(settings):
     code = Compiled(lambda x: convolve(x, weights(3, 3, 64, 64), **settings), f32(1, "h", "w", 64))

@@ -139,3 +139,16 @@ def test_bad_options():
     with pytest.warns(UserWarning, match="cannot start.*ABACUS"):
         session = open_with(layer(floats(16, 8)), (OPENVINO, {"device_type": "ABACUS"}))
     assert session.get_providers() == [CPU]
+
+
+def test_signals_survive_sessions_that_end_out_of_order(tmp_path):
+    onnx.save(layer(floats(16, 8)), tmp_path / "model.onnx")
+    script = f"""if True:
+        import gc, signal, onnxjit
+        sessions = [onnxjit.InferenceSession("model.onnx", providers=["{OPENVINO}"]) for _ in "abc"]
+        while sessions:
+            del sessions[0]
+            gc.collect()
+        signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+        signal.raise_signal(signal.SIGUSR1)"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path) == b"handled\n"

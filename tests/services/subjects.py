@@ -115,7 +115,8 @@ def in_child(function):
             sys.stderr.flush()
         finally:
             os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status == 0, f"the child ended with {status}"
 
 
 def run_python(*arguments):

@@ -13,7 +13,7 @@ from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size
 from onnxjit.kernels import expr as E
-from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
+from onnxjit.kernels.base import THREADS, Job, Kernel
 from onnxjit.kernels.depthwise import Depthwise
 from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.tile import CACHE_LINE

@@ -62,7 +62,7 @@ class MatrixKernel(Kernel):
         return origin
 
     def _cut(self, slab_bytes: int) -> Cut:
-        taps = slab_bytes // (self.tile.step_bytes * dims.typical(self._steps))
+        taps = slab_bytes // (self.tile.step_bytes * max(dims.typical(self._steps), 1))
         return Cut(
             1 if self.right.uses_scratch else max(taps, 1),
             self._slab_steps(slab_bytes, self._steps),

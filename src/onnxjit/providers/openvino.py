@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,7 @@ class OpenVINOExecutionProvider(Provider):
         if self._device_type == "CPU":
             self._config |= {"INFERENCE_NUM_THREADS": count, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 
-        # Importing OpenVINO reports usage over the network, unless this import of its fails.
-        sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-        import openvino
-
-        self._core = openvino.Core()
+        openvino, self._core = _openvino()
         hardware = self._core.get_property(self._device_type, "FULL_DEVICE_NAME")
         features = sorted(cpu.in_use().features)
         self._identity = repr((openvino.__version__, hardware, features, self._config))
@@ -78,6 +75,20 @@ class OpenVINOExecutionProvider(Provider):
             compiled.export_model(exported := io.BytesIO())
             self._cache.put(key, exported.getvalue())
         return engine
+
+
+@cache
+def _openvino() -> tuple[Any, Any]:
+    """The module, and the process's one core.
+
+    Each core installs a stack for signals. Two that end out of order leave a freed one in place,
+    and then Ctrl-C crashes the process.
+    """
+    # Importing OpenVINO reports usage over the network, unless this import of its fails.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino, openvino.Core()
 
 
 class _Engine(Engine):

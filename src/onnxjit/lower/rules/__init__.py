@@ -33,6 +33,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
         algebra.few_columns_as_sums,
         algebra.one_row_as_a_sum,
         reductions.reduce_rows_first,
+        partial(convolutions.split_long_filter, target),
     ]
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.jit import Target
+from onnxjit.kernels.products import Product
+from onnxjit.kernels.tile import Tile
+from onnxjit.lower.filters import choose_filters
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.core import node
 
 _FEW_CHANNELS = 8
+_LONG_FILTERS, _LONGEST_PART = range(9, 33), 6
+_SPLITTING_COST = 1.2
 
 
 def repeat_depthwise_channels(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
@@ -25,6 +32,32 @@ def repeat_depthwise_channels(conv: Tensor, sources: Sequence[Tensor]) -> Tensor
         return None
     repeated = T.remap(x, (*x.shape[:-1], filters), lambda i: (*i[:-1], i[-1] // copies))
     return node(replace(conv.op, groups=filters), [repeated, weights, fill], conv.shape, conv.dtype)
+
+
+def split_long_filter(target: Target, conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """A filter too long for minimal filtering is the sum of shorter ones, each moved along.
+
+    Their padding may be negative, which only the kernels understand.
+    """
+    op = conv.op
+    if not isinstance(op, Conv) or not sources[1].is_fixed or conv.dtype != T.F32:
+        return None
+    x, weights, fill = sources
+    taps, gap = dims.typical(weights.shape[-3]), op.dilations[-1]
+    if taps not in _LONG_FILTERS:
+        return None
+    count, parts = -(-taps // _LONGEST_PART), []
+    for start, stop in itertools.pairwise(taps * n // count for n in range(count + 1)):
+        moved = replace(
+            op,
+            before=(*op.before[:-1], op.before[-1] - start * gap),
+            after=(*op.after[:-1], op.after[-1] - (taps - stop) * gap),
+        )
+        part = T.narrow(weights, weights.rank - 3, start, stop - start)
+        parts.append(node(moved, [x, part, fill], conv.shape, conv.dtype))
+    tile = Tile.fitting(target, Product(T.F32), conv.shape[-1])
+    gains = all(choose_filters(part, tile, _SPLITTING_COST) for part in parts)
+    return sum(parts[1:], parts[0]) if gains else None
 
 
 def pad_thin_convolution(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
