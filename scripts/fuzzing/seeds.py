@@ -80,6 +80,30 @@ NETWORKS = {
             "gain": floats(32),
         },
     ),
+    "wide products": (
+        """g (float[n,4,w,208] x) => (y) { a = MatMul(x, k)  b = Add(a, bias)  y = Relu(b) }""",
+        {"k": floats(208, 384), "bias": floats(384)},
+    ),
+    "inverted residual": (
+        """g (float[n,8,48,w] x) => (y) {
+        a = Conv<strides=[1,1]>(x, k)  b = Relu(a)
+        y = Conv<group=512, pads=[1,1,1,1], strides=[2,1], dilations=[1,1]>(b, each) }""",
+        {"k": floats(512, 8, 1, 1), "each": floats(512, 1, 3, 3)},
+    ),
+    "long filter": (
+        """g (float[n,64,t] x) => (y) { y = Conv<pads=[10,10], dilations=[2]>(x, k) }""",
+        {"k": floats(64, 64, 11)},
+    ),
+    "cache": (
+        """g (float[n,2,1,16] x, float[n,2,t,16] keys, float[n,2,t,16] values) => (y, k, v) {
+        k = Concat<axis=2>(keys, x)  v = Concat<axis=2>(values, x)  u = Transpose<perm=[0,1,3,2]>(k)
+        a = MatMul(x, u)  b = Softmax<axis=-1>(a)  y = MatMul(b, v) }""",
+        {},
+    ),
+    "integer filters": (
+        """g (uint8[n,64,h,w] x) => (y) { y = ConvInteger<pads=[1,1,1,1]>(x, k, zu, zi) }""",
+        {"k": _bytes(48, 64, 3, 3), "zu": np.uint8(3), "zi": np.int8(0)},
+    ),
     "fused attention": (
         """g (float[n,t,16] x, int32[n] lengths) => (y) {
         a = com.microsoft.Attention<num_heads=2, unidirectional=0>(x, k, bias, lengths)

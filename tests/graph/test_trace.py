@@ -4,7 +4,7 @@ import pytest
 from harness import evaluate
 from models import assert_same, floats, parse, peer_answers
 
-from onnxjit import errors
+from onnxjit import dims, errors
 from onnxjit.graph.load import load
 from onnxjit.graph.specialize import specialized
 
@@ -129,3 +129,13 @@ def test_the_trace_keeps_every_value_of_the_graph():
     with specialized(model, None, speculate=False) as traced:
         shapes = {value.name: tensor.shape for value, tensor in traced.values.items()}
     assert shapes == {"x": (2, 3), "t": (3, 2), "unused": (2,), "y": (2, 3)}
+
+
+@pytest.mark.parametrize(("stride", "is_long"), [(2, False), (320, True)])
+def test_a_length_is_typical_of_what_the_model_can_take(stride, is_long):
+    text = f"m (float[1,1,n] x) => (y) {{ y = Conv<strides=[{stride}]>(x, w) }}"
+    model = parse(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(4, 1, stride), "w"))
+    with specialized(load(model.SerializeToString()), None, speculate=True) as traced:
+        assert dims.typical(traced.block.results[0].shape[-1]) >= 64
+        assert (dims.typical(traced.block.parameters[0].shape[-1]) > 1000) == is_long

@@ -20,11 +20,14 @@ from onnxjit.ops.values import Boxed, Content, TensorList, Value, tensors_in
 from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.signature import NodeArg
 from onnxjit.runtime.variant import Feed, NeedsFeed, Variant, first_variant
+from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.control import SIZE_ERRORS, blame_definers
 from onnxjit.tensor.scope import current_scope
+from onnxjit.tensor.traversal import walk_block
 
 _MOST_PINNED_ELEMENTS = 256
-_TYPICAL_BATCH = 4
+_TYPICAL_BATCH, _TYPICAL_LENGTH, _TYPICAL_SIGNAL = 4, 128, 1 << 15
+"""They guide the choice of kernels, and never limit what a program accepts."""
 _UNNAMED = (None, "?", "-1")
 
 
@@ -44,9 +47,10 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
     require_support(model.ir)
     tracer = Tracer(model.ir)
     variant = first_variant(model.signature, feed, speculate=speculate)
+    guess = _TYPICAL_LENGTH
     while True:
         with _reporting_exhaustion(), collector_paused(), T.tracing(speculate=variant.speculate):
-            inputs = traced_inputs(model, variant)
+            inputs = traced_inputs(model, variant, guess)
             try:
                 traced = _trace(model, tracer, variant, inputs)
             except T.NotStatic as obstacle:
@@ -57,8 +61,18 @@ def specialized(model: Model, feed: Feed | None, *, speculate: bool) -> Iterator
                     raise
                 variant = replace(variant, speculate=False)  # the declared names may mislead
             else:
+                if guess == _TYPICAL_LENGTH and _shrinks_to_nothing(traced.block):
+                    guess = _TYPICAL_SIGNAL
+                    continue
                 yield traced
                 return
+
+
+def _shrinks_to_nothing(block: T.Block) -> bool:
+    """Whether an input of typical length is too short for its convolutions, as raw audio is."""
+    inputs = dims.symbols_of(*(size for x in block.parameters for size in x.shape))
+    lengths = (x.shape[1] for x in walk_block(block) if isinstance(x.op, Conv) and x.rank == 3)
+    return any(n != 0 and dims.typical(n) <= 0 and dims.symbols_of(n) <= inputs for n in lengths)
 
 
 @contextmanager
@@ -109,14 +123,14 @@ def _form(value: Value) -> OutputForm:
     return "absent" if value is None else "tensor"
 
 
-def traced_inputs(model: Model, variant: Variant) -> dict[str, Value]:
+def traced_inputs(model: Model, variant: Variant, guess: int = _TYPICAL_LENGTH) -> dict[str, Value]:
     inputs: dict[str, Value] = dict.fromkeys(arg.name for arg in model.signature.inputs)
     named: dict[str, Size] = {}
     for name, arg in model.signature.feedable.items():
         if name in variant.values:
             inputs[name] = T.constant(variant.values[name])
         elif name in variant.given and arg.kind == "tensor":
-            inputs[name] = T.parameter(name, _shape(arg, variant, named), arg.dtype)
+            inputs[name] = T.parameter(name, _shape(arg, variant, named, guess), arg.dtype)
         elif name in variant.given:
             outlines = frozenset((None,) * rank for rank in variant.element_ranks.get(name, ()))
             content = Content(arg.kind, arg.dtype, outlines)
@@ -124,7 +138,7 @@ def traced_inputs(model: Model, variant: Variant) -> dict[str, Value]:
     return inputs
 
 
-def _shape(arg: NodeArg, variant: Variant, named: dict[str, Size]) -> Shape:
+def _shape(arg: NodeArg, variant: Variant, named: dict[str, Size], guess: int) -> Shape:
     declared = arg.declared_shape or variant.shapes[arg.name]
     pinned = variant.shapes.get(arg.name, (None,) * len(declared))
 
@@ -132,7 +146,7 @@ def _shape(arg: NodeArg, variant: Variant, named: dict[str, Size]) -> Shape:
         if isinstance(hint, int):
             return hint
         name, least = f"{arg.name}.shape[{axis}]", 2 * ((arg.name, axis) in variant.plural)
-        own = dims.symbol(name, least) if axis else dims.symbol(name, least, guess=_TYPICAL_BATCH)
+        own = dims.symbol(name, least, guess=guess if axis else _TYPICAL_BATCH)
         shares = variant.speculate and hint not in _UNNAMED
         return named.setdefault(str(hint), own) if shares else own
 

@@ -24,7 +24,7 @@ from onnxjit.tensor.traversal import evaluate_fixed
 from onnxjit.tuning.cpu import Choice
 
 # In cycles, for one row.
-_SAVED_PER_WEIGHT = 1 / 320
+_SAVED_PER_WEIGHT = 1 / 256
 _SPENT_PER_ROW, _SPENT_PER_DEPTH, _SPENT_PER_COLUMN = 40, 0.5, 0.15
 
 
