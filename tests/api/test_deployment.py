@@ -98,6 +98,17 @@ def test_the_best_code_that_the_cpu_can_run_is_chosen(compiled, monkeypatch):
         assert_same(session.run(None, {"k": [599]}), [floats(600, 1024)[599:]])
 
 
+@pytest.mark.skipif("znver3" not in RUNNABLE, reason="the code needs AVX2")
+def test_among_equal_features_the_maker_decides(compiled, monkeypatch):
+    path = compiled("--cpu haswell --cpu znver3")
+    for limit, expected in (("znver2", "znver3"), ("skylake", "haswell")):
+        monkeypatch.setenv("ONNXJIT_CPU", limit)
+        assert target_of(onnxjit.load_compiled(path)).cpu == expected
+    monkeypatch.delenv("ONNXJIT_CPU")
+    is_amd = "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+    assert target_of(onnxjit.load_compiled(path)).cpu == ("znver3" if is_amd else "haswell")
+
+
 def test_code_for_other_cpus_is_refused(compiled, monkeypatch):
     monkeypatch.setenv("ONNXJIT_CPU", RUNNABLE[0])
     path = compiled("--cpu znver4 --cpu neoverse-n1")

@@ -53,7 +53,7 @@ class Describer:
         step, written = outlined.step, writes(outlined.step)
         if isinstance(step, S.Launch):
             kind, nodes = type(step.kernel).__name__, list(step.origins)
-            operations, group = step.kernel.operations(), self._groups.get(step)
+            operations, group = step.is_needed * step.kernel.operations(), self._groups.get(step)
             result, reason = (self.spell(group.root), group.reason) if group else ("", "")
         else:
             kind, nodes = _EXCHANGES.get(type(step), type(step).__name__), [step.origin]

@@ -73,9 +73,13 @@ class Target:
         return self.architecture == ARM or "f16c" in self.features
 
     @property
+    def is_amd(self) -> bool:
+        return self.cpu.startswith(("znver", cpu_features.AMD))
+
+    @property
     def has_fast_bfloats(self) -> bool:
         """Intel's bfloat16 dot product is slower than its float32 arithmetic."""
-        return self.features >= _BF16 and self.cpu.startswith("znver")
+        return self.features >= _BF16 and self.is_amd
 
     @property
     def has_spare_adders(self) -> bool:

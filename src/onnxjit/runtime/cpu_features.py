@@ -38,6 +38,10 @@ AT_HWCAP = 16
 ARM_BITS = {"neon": 1, "dotprod": 20}
 
 
+AMD = f"{int.from_bytes(b'Auth', 'little'):x}-"
+"""How the text of `of_x86` starts on an "AuthenticAMD" CPU."""
+
+
 def of_x86() -> tuple[str, set[str]]:
     """A text that tells the models of CPU apart, and the features."""
     code = LoadedImage(Image(CPUID + XGETBV, {"cpuid": 0, "xgetbv": len(CPUID)}, {}), {})

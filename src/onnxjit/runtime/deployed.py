@@ -47,7 +47,7 @@ class DeployedPrograms(ProgramSet):
     def _best_of(self, targets: Sequence[cpu.Target]) -> cpu.Target:
         machine = cpu.in_use()
         if fitting := [target for target in targets if cpu.can_run(target, machine)]:
-            return max(fitting, key=lambda target: len(target.features))
+            return max(fitting, key=lambda t: (len(t.features), t.is_amd == machine.is_amd))
 
         def lack(target: cpu.Target) -> str:
             if target.architecture != machine.architecture:
