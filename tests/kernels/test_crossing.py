@@ -50,6 +50,15 @@ def test_edges(check, depth, columns):
     assert compiled.kernels == ["CrossedGemm"]
 
 
+def test_uneven_columns_leave_the_others_crossed(check):
+    matrix = sample(np.random.default_rng(0), (DEPTH, COLUMNS))
+    matrix[::2, [70, COLUMNS - 1]] = 0
+    feeds = [[sample(np.random.default_rng(rows), (rows, DEPTH))] for rows in (1, 33, 150)]
+    feeds[-1][0][::7] = 0
+    compiled = check(lambda x: T.matmul(x, T.constant(matrix)), f32("m", DEPTH), feeds=feeds)
+    assert compiled.kernels == ["CrossedGemm"]
+
+
 def test_a_padded_convolution(check):
     def layer(x):
         settings = {"strides": [2, 2], "dilations": [1, 1], "before": [1, 1], "after": [1, 1]}
@@ -89,6 +98,17 @@ def _opposed(x, w, rng, span):
     return x * scales, w / scales[:, None]
 
 
+def _with_holes(depths, columns, size=0):
+    """The largest inputs all meet the smallest weights."""
+
+    def spoil(x, w, rng):
+        w[:depths, :columns] *= size
+        x[:, :depths] *= 1e5
+        return x, w
+
+    return spoil
+
+
 BADLY_SCALED = {
     "plain": lambda x, w, rng: (x, w),
     "positive": lambda x, w, rng: (np.abs(x), w),
@@ -103,6 +123,10 @@ BADLY_SCALED = {
     "a little opposed": lambda x, w, rng: _opposed(x, w, rng, 0.5),
     "opposed": lambda x, w, rng: _opposed(x, w, rng, 4),
     "heavy tails": lambda x, w, rng: (x**3, w * np.abs(w)),
+    "a block of zeros": _with_holes(200, 100),
+    "a faint block": _with_holes(200, 100, 0.01),
+    "some zeros": _with_holes(40, 1),
+    "a few zeros": _with_holes(15, 30),
     "an outlier": _with_outliers(0, size=100),
     "a huge outlier": _with_outliers(0, size=1e7),
     "an uncrossed outlier": _with_outliers(2, size=1e33),
@@ -151,7 +175,9 @@ def test_rows_do_not_affect_each_other():
 @needs_avx2
 def test_small_integers_stay_exact():
     rng = np.random.default_rng(0)
-    x, w = (rng.integers(-9, 10, shape).astype(T.F32) for shape in [(40, DEPTH), (DEPTH, COLUMNS)])
+    x, w = (
+        rng.integers(-99, 100, shape).astype(T.F32) for shape in [(40, DEPTH), (DEPTH, COLUMNS)]
+    )
     compiled = product(w)
     assert compiled.kernels == ["CrossedGemm"]
     np.testing.assert_array_equal(compiled.run(x)[0], x @ w)

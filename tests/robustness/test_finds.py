@@ -9,7 +9,7 @@ import pytest
 from harness import run
 from models import assert_same, floats, parse, peer_answers
 
-from onnxjit import InferenceSession, errors
+from onnxjit import InferenceSession, errors, optimize
 from onnxjit.cli import main
 from onnxjit.runtime.program_file import ProgramFile
 
@@ -76,3 +76,34 @@ def test_a_description_of_the_wrong_form(tmp_path, monkeypatch):
     path.write_bytes(start + content[header.size : offset] + text)
     with path.open("rb") as file, pytest.raises(errors.InvalidProgram, match="is damaged"):
         ProgramFile(file)
+
+
+def test_an_input_left_out_of_a_list():
+    text = 'g (float[2,3] x) => (y) { t = Transpose(x)  y = Concat<axis=0>(t, "") }'
+    with pytest.raises(errors.InvalidGraph, match="input 1 cannot be left out"):
+        InferenceSession(parse(text).SerializeToString())
+
+
+def test_damaged_opsets():
+    model = parse("g (float[3] x) => (y) { y = Neg(x) }", marked=1)
+    with pytest.raises(errors.InvalidGraph, match="damaged opset"):
+        InferenceSession(model.SerializeToString().replace(b"marked", b"mark\xff\xff"))
+    model.opset_import[0].version = 2**32
+    with pytest.raises(errors.InvalidGraph, match="damaged opset"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_a_reference_to_an_attribute_outside_a_function():
+    model = parse("g (float[2,3] x) => (y) { y = Transpose<perm=[1,0]>(x) }")
+    model.graph.node[0].attribute[0].ref_attr_name = "order"
+    with pytest.raises(errors.InvalidGraph, match="'perm' refers to a function's"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_text_that_cannot_be_written_again():
+    model = parse("g (float[3] x) => (y) { y = Neg(x) }")
+    model.doc_string = "marked"
+    content = model.SerializeToString().replace(b"marked", b"mark\xff\xff")
+    assert InferenceSession(content).run(None, {"x": np.ones(3, np.float32)})[0].sum() == -3
+    with pytest.raises(errors.InvalidGraph, match="UTF-8"):
+        optimize(content)

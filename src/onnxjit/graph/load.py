@@ -66,7 +66,7 @@ def from_proto(
             _forget_map_types([*graph.input, *graph.output, *graph.value_info])
         model = ir.serde.deserialize_model(proto)
     except (ir.serde.SerdeError, ValueError) as failure:
-        raise errors.InvalidGraph(f"the model is malformed: {_first_cause(failure)}") from failure
+        raise errors.InvalidGraph(f"the model is malformed: {first_cause(failure)}") from failure
     require_bounded(model)
     require_well_formed(model)
     _read_weights(model, reader)
@@ -148,5 +148,5 @@ def _read_weights(model: ir.Model, reader: WeightReader) -> None:
                     node.attributes[name] = ir.AttrTensor(name, reader.read(attribute.value))
 
 
-def _first_cause(failure: BaseException) -> BaseException:
-    return failure if failure.__cause__ is None else _first_cause(failure.__cause__)
+def first_cause(failure: BaseException) -> BaseException:
+    return failure if failure.__cause__ is None else first_cause(failure.__cause__)

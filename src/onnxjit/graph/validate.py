@@ -26,6 +26,9 @@ CONTEXT_KEYWORDS = ("output_count", "opset")
 
 def read_opsets(imports: Mapping[str, int], outer: Mapping[str, int]) -> dict[str, int]:
     """The version of each domain. One that is not imported has the version of `outer`."""
+    for domain, version in imports.items():
+        if not isinstance(domain, str) or abs(version) > _ANY_NUMBER:  # bytes are no UTF-8
+            raise errors.InvalidGraph(f"the model imports a damaged opset: {domain!r} {version}")
     opsets = {domain.removeprefix("ai.onnx") and domain: n for domain, n in imports.items()}
     return {**outer, **opsets}
 
@@ -35,10 +38,11 @@ def require_well_formed(model: ir.Model) -> None:
     opsets = read_opsets(model.opset_imports, registry.NEWEST_OPSETS)
     with T.tracing() as scope:
         for node in model.graph.all_nodes():
-            opset = opsets.get(node.domain, 1)
+            scope.origin, opset = describe(node), opsets.get(node.domain, 1)
+            for name in (name for name, attribute in node.attributes.items() if attribute.is_ref()):
+                refuse(f"the attribute {name!r} refers to a function's, but it is in none")
             schema = find_schema(node.domain, node.op_type, opset)
             if schema is not None and opset <= registry.NEWEST_OPSETS.get(node.domain, 0):
-                scope.origin = describe(node)
                 standard_contract(schema).check_form(node, node.attributes)
 
 
@@ -52,17 +56,27 @@ def require_support(model: ir.Model) -> None:
         )
 
 
+def require_known_opsets(model: ir.Model) -> None:
+    opsets = read_opsets(model.opset_imports, registry.NEWEST_OPSETS)
+    for domain in dict.fromkeys(node.domain for node in model.graph.all_nodes()):
+        _require_known(domain, opsets.get(domain, 1))
+
+
+def _require_known(domain: str, opset: int) -> None:
+    if opset > (newest := registry.NEWEST_OPSETS.get(domain, opset)):
+        raise errors.Fail(
+            f"the model uses opset {opset} of {domain or 'ai.onnx'}, but onnxjit knows only"
+            f" opsets up to {newest}: upgrade onnxjit, or export the model for an older opset"
+        )
+
+
 def _unsupported(
     model: ir.Model, graph: ir.Graph, opsets: Mapping[str, int], seen: set[ir.OperatorIdentifier]
 ) -> Iterator[str]:
     for key in {node.op_identifier() for node in graph.all_nodes()}:
         domain, name, _ = key
         opset = opsets.get(domain, 1)
-        if opset > (newest := registry.NEWEST_OPSETS.get(domain, opset)):
-            raise errors.Fail(
-                f"the model uses opset {opset} of {domain or 'ai.onnx'}, but onnxjit knows only"
-                f" opsets up to {newest}: upgrade onnxjit, or export the model for an older opset"
-            )
+        _require_known(domain, opset)
         if registry.find(domain, name, opset) or key in seen:
             continue
         if function := model.functions.get(key):
@@ -95,6 +109,7 @@ class Contract:
     """The type of each, if that is known. None allows any attribute."""
     required_attributes: frozenset[str]
     outputs: range = range(_ANY_NUMBER)
+    first_variadic: int = _ANY_NUMBER
 
     def check(
         self, node: ir.Node, inputs: Sequence[Value], attributes: Mapping[str, ir.Attr]
@@ -113,6 +128,9 @@ class Contract:
             refuse(f"it cannot have {len(node.outputs)} outputs")
         for position in self.required_inputs.keys() - given:
             refuse(f"the input {self.required_inputs[position]!r} cannot be left out")
+        for position, value in enumerate(node.inputs):
+            if value is None and position >= self.first_variadic:
+                refuse(f"input {position} cannot be left out")
         for name in self.required_attributes - attributes.keys():
             refuse(f"the attribute {name!r} is missing")
         if self.attributes is None:
@@ -177,6 +195,7 @@ def standard_contract(schema: OpSchema) -> Contract:
         {name: dense if kind == sparse else kind for name, kind in attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
         range(schema.min_output, schema.max_output + 1),
+        options.index(kinds.Variadic) if kinds.Variadic in options else _ANY_NUMBER,
     )
 
 

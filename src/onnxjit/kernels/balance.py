@@ -1,7 +1,7 @@
 """Scaling the two sides of a crossed product to one size, by powers of two.
 
 Surplus terms round like any others, so they must be no larger than the terms that are wanted.
-Weights and rows that are too uneven for that are refused, and get the plain sum.
+Columns and rows that are too uneven for that are refused, and get the plain sum.
 """
 
 from __future__ import annotations
@@ -19,8 +19,11 @@ STRIDE = 2 * STEP
 """How many elements of a row are taken at a time. A tap's depth is a multiple of it."""
 
 _LEAST_SIZE, _MOST_SIZE = 2.0**-16, 2.0**16
-_FAINT, _MOST_FAINT = 1 / 16, 1 / 2
-"""Less than this share of a column may be that much smaller than is usual at its depth."""
+_HOLE, _MOST_HOLES = 2.0**-9, 1 / 32
+"""A weight this much smaller than is usual at its depth is a hole. A row's large elements must not
+all meet a column's holes, so a column may have only this share of them, and a row needs more."""
+_FAINT, _FAINT_BY_CHANCE = 1 / 16, 0.04
+"""Such weights are holes too, as far as there are more than in a normal distribution."""
 _MOST_SURPLUS = 64
 """The squares of a column's surplus terms, over those of a usual column."""
 
@@ -29,7 +32,7 @@ _MOST_SCALE = 2.0**24
 _MOST_SQUARE = 2.0**80
 _FULL_SQUARE = 2
 """A term counts for no more than this, so that a few large ones cannot vouch for a row."""
-_LEAST_SHARE, _LEAST_WORTH = 1 / 16, 12
+_LEAST_SHARE, _LEAST_WORTH = 1 / 16 + _FULL_SQUARE * _MOST_HOLES, 20
 
 _SURPLUS, _SCALE_LIMIT, _USUAL_WEIGHTS = 0, 1, STRIDE
 """The fields of a gauge."""
@@ -40,6 +43,8 @@ class Balanced(NamedTuple):
     factors: Array
     """What each column of the product must be multiplied by."""
     surpluses: Array
+    is_uneven: Array
+    """Whether each column must get the plain sum."""
     gauge: Array
     """What `balance_row` must know of the weights."""
 
@@ -69,7 +74,7 @@ class Pieces(NamedTuple):
 
 
 def balance_weights(weights: Array) -> Balanced | None:
-    """Nothing for weights [depth, columns] that are sparse, very uneven or not finite."""
+    """Nothing for weights [depth, columns] that are not finite, or of an unusual size."""
     with np.errstate(all="ignore"):
         sizes = np.sqrt(np.einsum("dc,dc->c", weights, weights, dtype=np.float64) / len(weights))
     size, is_live = sizes.max(), sizes > 0
@@ -82,17 +87,26 @@ def balance_weights(weights: Array) -> Balanced | None:
     weights = weights / factors
     magnitudes = np.abs(weights)
     usual = magnitudes.sum(1) / np.float32(is_live.sum())
-    faint = (magnitudes < _FAINT * usual[:, None]).sum(0, dtype=np.int32)[is_live]
     terms = weights[::4] * weights[1::4]
-    squares = np.einsum("dc,dc->c", terms, terms)[is_live]
-    surplus = np.median(squares)
-    if faint.max() >= _MOST_FAINT * len(weights) or squares.max() >= _MOST_SURPLUS * surplus:
+    squares = np.einsum("dc,dc->c", terms, terms)
+    surplus = np.median(squares[is_live])
+    if not surplus:
         return None
+    is_holed = _holes(magnitudes, usual) > _MOST_HOLES * len(weights)
+    is_uneven = is_live & (is_holed | (squares > _MOST_SURPLUS * surplus))
     surpluses = terms[::2].sum(0, dtype=np.float64) - terms[1::2].sum(0, dtype=np.float64)
     gauge = np.zeros(_USUAL_WEIGHTS + len(weights), np.float32)
     gauge[_SURPLUS], gauge[_SCALE_LIMIT] = surplus, _MOST_SCALE * 2 ** np.rint(np.log2(size))
     gauge[_USUAL_WEIGHTS:] = usual / np.sqrt(surplus / len(terms))
-    return Balanced(weights, factors * is_live, surpluses.astype(np.float32), gauge)
+    return Balanced(weights, factors * is_live, surpluses.astype(np.float32), is_uneven, gauge)
+
+
+def _holes(magnitudes: Array, usual: Array) -> Array:
+    holes, faint = (
+        (magnitudes < size * usual[:, None]).sum(0, np.int32) for size in (_HOLE, _FAINT)
+    )
+    by_chance = _FAINT_BY_CHANCE * len(magnitudes)
+    return np.asarray(np.maximum(holes, faint - by_chance - 4 * np.sqrt(by_chance)))
 
 
 def balance_row(row: Pieces, gauge: k.Pointer, keep: Callable[[k.Value], None]) -> Scaling:

@@ -8,7 +8,7 @@ from functools import cached_property
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size
-from onnxjit.kernels.balance import STRIDE, Pieces
+from onnxjit.kernels.balance import STRIDE
 from onnxjit.kernels.base import THREADS, Job, tasks_for
 from onnxjit.kernels.crossed_rows import CrossedRows
 from onnxjit.kernels.crossing import STEP, Crossed
@@ -34,7 +34,7 @@ class CrossedGemm(MatrixKernel):
     """Work is counted in panels, across one block of rows after another."""
 
     columns_slot: int
-    """For each panel, its columns' surpluses and then their factors."""
+    """For each panel: its columns' surpluses, their factors, and whether it gets the plain sum."""
     gauge_slot: int
 
     def tasks(self) -> Size:
@@ -45,51 +45,57 @@ class CrossedGemm(MatrixKernel):
     def scratch_bytes(self) -> Size:
         rows = dims.minimum(self._most_rows, self._rows + self._crossed.rows)
         copies = 4 * rows * dims.round_up(self._length, self._slab_depth)
-        return self._rows_offset + CrossedRows.bytes_before_copies(self._places) + copies
+        return self._rows_offset + 2 * self._sorting_bytes + copies
 
     def emit(self, job: Job) -> None:
         point, panels = self._origin(job).at({self.batch: 0}), job.size(self._panels)
-        memory = job.scratch(k.F32, self._rows_offset)
-        rows = CrossedRows(self._crossed, self._places, self._slab_depth, memory)
         ready = k.Variable(job.inherited_group(self._blocks, self._panels))
         for unit in k.loop(*job.share(self._blocks * self._panels)):
             block = k.quotient(unit, panels)
             start, stop = self._first_row(job, block), self._first_row(job, block + 1)
             with k.when(ready.value.ne(block)):
                 ready.value = block
-                self._sort(point, rows, start, stop)
-            self._run_panel(point, rows, unit - block * panels, start, stop - start)
+                self._sort(point, start, stop)
+            self._run_panel(point, unit - block * panels, start, stop - start)
 
     def _first_row(self, job: Job, block: k.Integer) -> k.Integer:
         rows, at_once = job.size(self._rows), self._crossed.rows
         tiles = k.quotient(k.ceildiv(rows, at_once) * block, job.size(self._blocks))
         return k.smaller(tiles * at_once, rows)
 
-    def _sort(self, point: Point, rows: CrossedRows, start: k.Integer, stop: k.Integer) -> None:
-        job, table = point.job, point.job.scratch(k.I64, self._table_offset)
-        self.left.tabulate(point, (self.epilogue.row, start, stop), self.tap, table, self._places)
-        rows.sort(
-            Pieces(table, self._places, job.size(self.tap.extent), job.size(self.depth.extent)),
-            stop - start,
-            job.buffer(self.gauge_slot, k.F32),
-            k.as_value(job.size(self._rows) > max(self.right.most_direct_rows, LEAST_ROWS - 1)),
-        )
+    def _sorting(self, job: Job, crosses: k.Value | bool) -> CrossedRows:
+        """The block's rows as a plain panel takes them, or as any other does."""
+        offset = k.select(crosses, self._sorting_bytes, 0) + job.size(self._rows_offset)
+        memory = (job.scratch(k.U8) + offset).view(k.F32)
+        return CrossedRows(self._crossed, self._places, self._taps, self._slab_depth, memory)
+
+    def _sort(self, point: Point, start: k.Integer, stop: k.Integer) -> None:
+        job, span = point.job, (self.epilogue.row, start, stop)
+        plain, mixed = self._sorting(job, False), self._sorting(job, True)
+        self.left.tabulate(point, span, self.tap, plain.table, self._places)
+        k.copy_bytes(mixed.table, plain.table, 8 * self._places * self._taps)
+        gauge, depth = job.buffer(self.gauge_slot, k.F32), job.size(self.depth.extent)
+        are_many = job.size(self._rows) > max(self.right.most_direct_rows, LEAST_ROWS - 1)
+        plain.sort(stop - start, depth, gauge, may_cross=False)
+        mixed.sort(stop - start, depth, gauge, may_cross=are_many)
 
     def _run_panel(
-        self, point: Point, rows: CrossedRows, panel: k.Integer, start: k.Integer, count: k.Integer
+        self, point: Point, panel: k.Integer, start: k.Integer, count: k.Integer
     ) -> None:
-        job, tile, crossed = point.job, self.tile, rows.count
+        job, tile = point.job, self.tile
         restored, sums = job.scratch(k.F32), job.scratch(k.F32, 4 * RESIDENT_ROWS * tile.width)
-        columns = job.buffer(self.columns_slot, k.F32) + 2 * panel * tile.width
-        for line in range(0, 2 * tile.width, CACHE_LINE // 4):
+        columns = job.buffer(self.columns_slot, k.F32) + 3 * panel * tile.width
+        for line in range(3 * tile.width, 6 * tile.width, CACHE_LINE // 4):
             (columns + line).prefetch()
+        rows = self._sorting(job, columns[2 * tile.width].eq(0))
+        crossed = rows.count
         self.epilogue.prefetch_columns(point, tile, panel * tile.width)
         if self._is_resident:
             self.epilogue.prefetch(point, tile, start, count, panel * tile.width)
         with k.when(crossed > 0):
             self._cross(point, rows, panel, count, sums)
         with k.when(crossed < count):
-            self._multiply(point, panel, count - crossed, sums + self._places * tile.width)
+            self._multiply(point, rows, panel, count - crossed, sums + self._places * tile.width)
         for top in k.loop(0, count, RESIDENT_ROWS):
             height = k.smaller(RESIDENT_ROWS, count - top)
             rows.restore(sums, top, height, columns, restored)
@@ -112,12 +118,14 @@ class CrossedGemm(MatrixKernel):
             operands = rows.operands(count, slab.first_step, sums)
             tile.multiply(operands, weights, k.quotient(slab.steps, STEP), ahead=ahead)
 
-    def _multiply(self, point: Point, panel: k.Integer, count: k.Integer, sums: k.Pointer) -> None:
+    def _multiply(
+        self, point: Point, rows: CrossedRows, panel: k.Integer, count: k.Integer, sums: k.Pointer
+    ) -> None:
         job, turn = point.job, Turn(0, k.ceildiv(count, self.tile.rows))
         for slab in self._slabs(point, panel, self._plain_cut, self._slab_scratch(job)):
             operands = Operands(
                 count,
-                job.scratch(k.I64, self._table_offset) + slab.first_tap * self._places,
+                rows.table + slab.first_tap * self._places,
                 sums,
                 adds=k.as_value(slab.first_tap + slab.first_step).ne(0),
                 tap_stride=self._places,
@@ -135,8 +143,7 @@ class CrossedGemm(MatrixKernel):
         share = job.size(
             dims.minimum(dims.ceildiv(self._row_bytes * self._crossed.rows, prefetches), CACHE_LINE)
         )
-        table = job.scratch(k.I64, self._table_offset)
-        newest = table.pointer_at(self.tap.high * self._places, k.U8)
+        newest = self._sorting(job, False).table.pointer_at(self.tap.high * self._places, k.U8)
         return Ahead(newest + (self._most_rows * self._row_bytes + prefetched * share), share)
 
     @cached_property
@@ -146,6 +153,10 @@ class CrossedGemm(MatrixKernel):
     @property
     def _rows(self) -> Size:
         return self.epilogue.row.extent
+
+    @property
+    def _taps(self) -> int:
+        return dims.typical(self.tap.extent)
 
     @property
     def _length(self) -> int:
@@ -184,14 +195,14 @@ class CrossedGemm(MatrixKernel):
 
     @property
     def _slab_offset(self) -> int:
-        """In the scratch memory come restored sums, raw sums, a slab, a table, and the rows."""
+        """In the scratch memory come restored sums, raw sums, a slab, and the sorted rows."""
         return 4 * (RESIDENT_ROWS + 2 * self._places) * self.tile.width
 
     @property
-    def _table_offset(self) -> int:
+    def _rows_offset(self) -> int:
         steps = max(self._plain_cut.steps, self._slab_depth) if self.right.uses_scratch else 0
         return self._slab_offset + steps * self.tile.step_bytes
 
     @property
-    def _rows_offset(self) -> Size:
-        return self._table_offset + dims.round_up(8 * self._places * self.tap.extent, CACHE_LINE)
+    def _sorting_bytes(self) -> int:
+        return CrossedRows.bytes_before_copies(self._places, self._taps)

@@ -24,26 +24,33 @@ _WORDS, _FLOATS = k.PointerTo(k.I64), k.PointerTo(k.F32)
 class CrossedRows:
     tile: Tile
     places: int
-    """How many pointers a table of rows has for each tap."""
-
+    """How many pointers the table has for each tap."""
+    taps: int
     slab_depth: int
     memory: k.Pointer
-    """A count of the crossed rows, each row's note, and then the copies."""
+    """A count of the crossed rows, each row's note, the table, and then the copies."""
 
     @staticmethod
-    def bytes_before_copies(places: int) -> int:
-        return -(-4 * _NOTE * (places + 1) // CACHE_LINE) * CACHE_LINE
+    def bytes_before_copies(places: int, taps: int) -> int:
+        return -(-(4 * _NOTE * (places + 1) + 8 * places * taps) // CACHE_LINE) * CACHE_LINE
+
+    @property
+    def table(self) -> k.Pointer:
+        """Where the rows are, by tap."""
+        return (self._notes + _NOTE * self.places).view(k.I64)
 
     @property
     def count(self) -> k.Value:
         """Of the crossed rows."""
         return self.memory.view(k.I64)[0]
 
-    def sort(self, first: Pieces, count: k.Integer, gauge: k.Pointer, may_cross: k.Value) -> None:
-        """Copy the crossed rows, and leave only the plain ones in their table."""
+    def sort(
+        self, count: k.Integer, depth: k.Integer, gauge: k.Pointer, may_cross: k.Value | bool
+    ) -> None:
+        """Copy the crossed rows, and leave only the plain ones in the table."""
         self.memory.view(k.I64)[0] = k.call_for(
-            k.I64, _sorter(self.tile), *first, count, gauge, self._copies, self.slab_depth,
-            self._notes, may_cross.to(k.I64),
+            k.I64, _sorter(self.tile), self.table, self.places, self.taps, depth, count, gauge,
+            self._copies, self.slab_depth, self._notes, k.as_value(may_cross).to(k.I64),
         )  # fmt: skip
 
     def operands(self, count: k.Integer, depth: k.Integer, sums: k.Pointer) -> Operands:
@@ -66,7 +73,7 @@ class CrossedRows:
     @property
     def _copies(self) -> k.Pointer:
         """By slab, then by tile, then by step, then by row."""
-        return self.memory + self.bytes_before_copies(self.places) // 4
+        return self.memory + self.bytes_before_copies(self.places, self.taps) // 4
 
 
 @cache

@@ -19,10 +19,11 @@ from onnxjit.kernels.tile import Tile
 from onnxjit.lower.placement import weight_buffer
 from onnxjit.lower.quantized import as_quantized
 from onnxjit.lower.reader import Reader
-from onnxjit.tensor import Tensor
+from onnxjit.tensor import Array, Tensor
 from onnxjit.tensor.traversal import evaluate_fixed
 from onnxjit.tuning.cpu import Choice
 
+_MOST_PLAIN_PANELS = 0.5
 # In cycles, for one row.
 _SAVED_PER_WEIGHT = 1 / 256
 _SPENT_PER_ROW, _SPENT_PER_DEPTH, _SPENT_PER_COLUMN = 40, 0.5, 0.15
@@ -39,9 +40,16 @@ class Crossing:
         """[depth, columns], to be packed in place of the model's."""
         return T.constant(self.balanced.weights)
 
+    @property
+    def plain_panels(self) -> Array:
+        return np.asarray(
+            cut_into_panels(self.balanced.is_uneven[None, None], self.tile.width).any(-1).ravel()
+        )
+
     def instead_of(self, plain: Gemm, reader: Reader) -> CrossedGemm:
-        _, factors, surpluses, gauge = self.balanced
-        columns = cut_into_panels(np.stack([surpluses, factors])[None], self.tile.width)
+        _, factors, surpluses, _, gauge = self.balanced
+        is_plain = np.repeat(self.plain_panels, self.tile.width)[: len(factors)]
+        columns = cut_into_panels(np.stack([surpluses, factors, is_plain])[None], self.tile.width)
         return CrossedGemm(
             **{field.name: getattr(plain, field.name) for field in fields(plain)},
             columns_slot=reader.slot(weight_buffer(columns)),
@@ -67,4 +75,5 @@ def plan_crossing(
         return None
     balanced = balance_weights(evaluate_fixed(weights).reshape(depth, columns))
     vectors = min(tiles, key=lambda tile: tile.cost(columns)).vectors
-    return balanced and Crossing(Tile(target, Product(T.F32), vectors), balanced)
+    crossing = balanced and Crossing(Tile(target, Product(T.F32), vectors), balanced)
+    return crossing if crossing and crossing.plain_panels.mean() <= _MOST_PLAIN_PANELS else None

@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from onnxjit import errors
-from onnxjit.graph.load import from_proto, read_proto
+from onnxjit.graph.load import first_cause, from_proto, read_proto
 from onnxjit.optimize.pipeline import optimize_portably
 from onnxjit.optimize.rules import Report
 
@@ -46,7 +46,11 @@ class Optimized:
         return cls(model.ir, report, types)
 
     def to_proto(self) -> onnx.ModelProto:
-        proto = ir.serde.serialize_model(self.model)
+        try:
+            proto = ir.serde.serialize_model(self.model)
+        except ir.serde.SerdeError as failure:
+            problem = f"the model cannot be written again: {first_cause(failure)}"
+            raise errors.InvalidGraph(problem) from failure
         for port in (*proto.graph.input, *proto.graph.output):
             if port.name in self.types:
                 port.type.CopyFrom(self.types[port.name])

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from onnxjit.graph.load import Model
+from onnxjit.graph.validate import require_known_opsets
 from onnxjit.optimize import pipeline
 from onnxjit.optimize.files import Optimized
 from onnxjit.options import DISABLED_OPTIMIZERS, GraphOptimizationLevel, SessionOptions
@@ -22,4 +23,5 @@ def optimize_for_session(model: Model, source: Path | bytes, options: SessionOpt
     if options.optimized_model_filepath:
         Optimized.of(source, disabled).save(Path(options.optimized_model_filepath))
     if not is_off:
+        require_known_opsets(model.ir)  # the forms of other nodes have not been checked
         pipeline.optimize_for_cpu(model, disabled)
