@@ -105,5 +105,5 @@ def test_text_that_cannot_be_written_again():
     model.doc_string = "marked"
     content = model.SerializeToString().replace(b"marked", b"mark\xff\xff")
     assert InferenceSession(content).run(None, {"x": np.ones(3, np.float32)})[0].sum() == -3
-    with pytest.raises(errors.InvalidGraph, match="UTF-8"):
+    with pytest.raises(errors.InvalidGraph, match="cannot be written again: 'utf-8' codec"):
         optimize(content)
