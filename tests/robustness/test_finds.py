@@ -107,3 +107,9 @@ def test_text_that_cannot_be_written_again():
     assert InferenceSession(content).run(None, {"x": np.ones(3, np.float32)})[0].sum() == -3
     with pytest.raises(errors.InvalidGraph, match="cannot be written again: 'utf-8' codec"):
         optimize(content)
+
+
+def test_a_shape_with_hundreds_of_entries_that_are_data():
+    model = parse("g (float[a,b,c,d] x, int64[300] shape) => (y) { y = Reshape(x, shape) }")
+    with pytest.raises(errors.NotImplemented, match="300 axes of one tensor"):
+        InferenceSession(model.SerializeToString())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Size
 from onnxjit.ops import roles
@@ -20,6 +20,7 @@ from onnxjit.ops.arguments import (
 )
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
+from onnxjit.tensor.scope import require_within
 
 
 @operator("Shape")
@@ -37,6 +38,7 @@ def size_of(x: Tensor) -> Tensor:
 @operator("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     asked = sizes(shape, "the shape")
+    require_within(limits.RANK, len(asked))  # before their product grows out of hand
     message = ("cannot reshape ", x.shape, " to ", tuple(asked))
     entries = list(asked)
     # If the sizes fit as they are spelled, an entry can be 0 only where it is meant as a size.
