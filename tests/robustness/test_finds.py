@@ -11,6 +11,7 @@ from models import assert_same, floats, parse, peer_answers
 
 from onnxjit import InferenceSession, errors, optimize
 from onnxjit.cli import main
+from onnxjit.runtime.blobs import read_blob
 from onnxjit.runtime.program_file import ProgramFile
 
 INVALID = [
@@ -113,3 +114,18 @@ def test_a_shape_with_hundreds_of_entries_that_are_data():
     model = parse("g (float[a,b,c,d] x, int64[300] shape) => (y) { y = Reshape(x, shape) }")
     with pytest.raises(errors.NotImplemented, match="300 axes of one tensor"):
         InferenceSession(model.SerializeToString())
+
+
+def test_boxes_in_float64():
+    text = """g (double[1,2,4] boxes, double[1,1,2] scores, double[1] limit) => (y) <int64[1] n = {5}> {
+        y = NonMaxSuppression(boxes, scores, n, limit, limit) }"""
+    boxes = np.array([[[0, 0, 1, 1], [0, 0, 1, 1.1]]])
+    feed = {"boxes": boxes, "scores": np.array([[[0.6, 0.9]]]), "limit": np.array([0.5])}
+    assert run(parse(text), feed)[0].tolist() == [[0, 0, 1]]
+
+
+@pytest.mark.parametrize("place", [(-4, 2, 0), (2**62, 2, 0), (0, -1, 0), (0, 2**40, 0)])
+def test_a_blob_outside_its_file(tmp_path, place):
+    (tmp_path / "file").write_bytes(bytes(16))
+    with (tmp_path / "file").open("rb") as file, pytest.raises(ValueError, match="not in the file"):
+        read_blob(file, place)

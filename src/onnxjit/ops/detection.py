@@ -25,6 +25,7 @@ def non_max_suppression(
 ) -> Tensor:
     require_one_of("center_point_box", center_point_box, (0, 1))
     require_rank(scores, 3, "the scores")
+    boxes, scores = T.cast(boxes, T.F32), T.cast(scores, T.F32)
     images, _, count = scores.shape
     columns = T.move_axis(require_shape(boxes, (images, count, 4), "the boxes"), 2, 1)
     first, second = T.narrow(columns, 1, 0, 2), T.narrow(columns, 1, 2, 2)
@@ -35,12 +36,14 @@ def non_max_suppression(
     most = dims.clamp(one_size(_or(most_per_class, 0, T.I64), "the most boxes"), 0, count)
     threshold = scalar(_or(iou_threshold, 0, T.F32), "iou_threshold")
     if score_threshold is not None and score_threshold.size != 0:
-        scores = T.where(scores > scalar(score_threshold, "score_threshold"), scores, math.nan)
+        scores = T.where(
+            scores > scalar(T.cast(score_threshold, T.F32), "score_threshold"), scores, math.nan
+        )
     return _listed(suppress(T.concat(corners, 1), scores, threshold, most))
 
 
 def _or(x: Tensor | None, default: float, dtype: T.DType) -> Tensor:
-    return T.constant(default, dtype) if x is None or x.size == 0 else x
+    return T.constant(default, dtype) if x is None or x.size == 0 else T.cast(x, dtype)
 
 
 def _listed(kept: Tensor) -> Tensor:

@@ -41,6 +41,8 @@ class BlobWriter:
 def read_blob(file: BinaryIO, place: Sequence[int]) -> Bytes:
     """Page-aligned. A large blob is mapped, so that processes share it."""
     offset, size, expected = place
+    if not 0 <= offset <= offset + size <= os.fstat(file.fileno()).st_size:
+        raise ValueError(f"the {size} bytes at offset {offset} are not in the file")
     pages = None
     if size >= HUGE_PAGE:
         pages = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
