@@ -117,8 +117,8 @@ def test_a_shape_with_hundreds_of_entries_that_are_data():
 
 
 def test_boxes_in_float64():
-    text = """g (double[1,2,4] boxes, double[1,1,2] scores, double[1] limit) => (y) <int64[1] n = {5}> {
-        y = NonMaxSuppression(boxes, scores, n, limit, limit) }"""
+    text = """g (double[1,2,4] boxes, double[1,1,2] scores, double[1] limit) => (y)
+        <int64[1] n = {5}> { y = NonMaxSuppression(boxes, scores, n, limit, limit) }"""
     boxes = np.array([[[0, 0, 1, 1], [0, 0, 1, 1.1]]])
     feed = {"boxes": boxes, "scores": np.array([[[0.6, 0.9]]]), "limit": np.array([0.5])}
     assert run(parse(text), feed)[0].tolist() == [[0, 0, 1]]
