@@ -129,3 +129,9 @@ def test_a_blob_outside_its_file(tmp_path, place):
     (tmp_path / "file").write_bytes(bytes(16))
     with (tmp_path / "file").open("rb") as file, pytest.raises(ValueError, match="not in the file"):
         read_blob(file, place)
+
+
+def test_strings_that_are_added_where_they_are_scattered():
+    text = 'g (string[2] x, int64[2] i) => (y) { y = ScatterElements<reduction="add">(x, i, x) }'
+    with pytest.raises(errors.InvalidGraph, match="strings cannot be added"):
+        InferenceSession(parse(text).SerializeToString())

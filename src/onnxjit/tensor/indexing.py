@@ -126,5 +126,9 @@ def scatter_rows(data: Tensor, rows: Tensor, updates: Tensor, combine: str | Non
     require_equal(rows.shape[0], updates.shape[0], "the numbers of indices and of updates")
     require_equal(data.shape[1], updates.shape[1], "the widths of the data and of the updates")
     require(int(data.dtype == updates.dtype), f"cannot update {data.dtype} with {updates.dtype}")
+    can_combine = int(combine is None or data.dtype != OBJECT)
+    require(
+        can_combine, "strings cannot be added, multiplied or ordered", error=errors.InvalidGraph
+    )
     sources = [data, bounded(rows, data.shape[0]), updates]
     return node(Scatter(combine), sources, data.shape, data.dtype)
