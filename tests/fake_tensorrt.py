@@ -53,7 +53,7 @@ def installed(version):
 
 
 def _adapter_modules():
-    prefixes = ("onnxjit.providers.tensorrt", "onnxjit.providers.cuda")
+    prefixes = ("onnxjit.providers.tensorrt", "onnxjit.runtime.cuda")
     return [name for name in sys.modules if name.startswith(prefixes)]
 
 

@@ -22,8 +22,7 @@ class Error(enum.IntEnum):
 
 
 class Kind(enum.IntEnum):
-    cudaMemcpyHostToDevice = 1
-    cudaMemcpyDeviceToHost = 2
+    cudaMemcpyDefault = 4
 
 
 class Handle:
@@ -135,10 +134,10 @@ def runtime(gpu):
         def download():
             ctypes.memmove(dst, bytes(gpu.view(src, count)), count)
 
-        is_upload = kind is Kind.cudaMemcpyHostToDevice
+        is_upload = dst in gpu.memory
         on_host, on_device = (src, dst) if is_upload else (dst, src)
         assert on_host not in gpu.memory
-        gpu.copies.append(kind)
+        gpu.copies.append(is_upload)
         gpu.enqueue(stream, upload if is_upload else download, on_device)
         return (ok,)
 

@@ -6,12 +6,12 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
 from onnxjit import errors
-from onnxjit.runtime.values import ElementType, OrtValue, require_cpu, value_at
+from onnxjit.runtime.devices import AnyArray, CudaArray, gpu_named
+from onnxjit.runtime.values import ElementType, OrtValue, value_at
 
 if TYPE_CHECKING:
+    from onnxjit.runtime.cuda import CudaDevice
     from onnxjit.runtime.program_set import Rerun
     from onnxjit.session import InferenceSession
 
@@ -24,8 +24,10 @@ class IOBinding:
         self.feed: dict[str, Any] = {}
         self.outputs: dict[str, OrtValue] = {}
         """In the order in which they were bound."""
-        self.buffers: dict[str, NDArray[Any]] = {}
+        self.buffers: dict[str, AnyArray] = {}
         """The caller's own memory, for some of the outputs."""
+        self.gpus: dict[str, CudaDevice] = {}
+        """For the others that are to lie on a GPU."""
         self.rerun: Rerun | None = None
         self.has_run = False
         """Both hold until anything is bound."""
@@ -47,12 +49,13 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        require_cpu(device_type)
-        self.bind_ortvalue_input(name, value_at(buffer_ptr, element_type, shape))
+        gpu = gpu_named(device_type, device_id)
+        self.bind_ortvalue_input(name, value_at(buffer_ptr, element_type, shape, gpu))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._signature.output_position(name)
-        self.buffers[name] = ortvalue.numpy()
+        self.buffers[name] = ortvalue.tensor
+        self.gpus.pop(name, None)
         self._forget_runs()
         self.outputs[name] = ortvalue
 
@@ -66,22 +69,28 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Without a buffer, each run makes a new array."""
-        require_cpu(device_type)
+        gpu = gpu_named(device_type, device_id)
         if buffer_ptr is None:
             self._signature.output_position(name)
             self.buffers.pop(name, None)
+            self.gpus.pop(name, None)
+            if gpu is not None:
+                self.gpus[name] = gpu
             self.outputs[name] = OrtValue(None)
             self._forget_runs()
         elif element_type is None or shape is None:
             raise ValueError("a buffer_ptr needs an element_type and a shape")
         else:
-            self.bind_ortvalue_output(name, value_at(buffer_ptr, element_type, shape))
+            self.bind_ortvalue_output(name, value_at(buffer_ptr, element_type, shape, gpu))
 
     def get_outputs(self) -> list[OrtValue]:
         return list(self.outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [copy.deepcopy(value.content) for value in self.outputs.values()]
+        return [
+            value.numpy() if isinstance(value.content, CudaArray) else copy.deepcopy(value.content)
+            for value in self.outputs.values()
+        ]
 
     def clear_binding_inputs(self) -> None:
         self.feed.clear()
@@ -89,13 +98,16 @@ class IOBinding:
     def clear_binding_outputs(self) -> None:
         self.outputs.clear()
         self.buffers.clear()
+        self.gpus.clear()
         self._forget_runs()
 
     def synchronize_inputs(self) -> None:
-        """There is no device to wait for."""
+        """Wait for all streams of the GPUs that hold inputs."""
+        for device in {x.block.device for x in self.feed.values() if isinstance(x, CudaArray)}:
+            device.synchronize_all_streams()
 
     def synchronize_outputs(self) -> None:
-        """There is no device to wait for."""
+        """A run has finished its outputs when it returns."""
 
     def output_names(self) -> list[str]:
         if not self.outputs:

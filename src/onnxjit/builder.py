@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from onnxjit import custom
+from onnxjit import custom, errors
 from onnxjit.compiler import compile_block
 from onnxjit.environment import providers_before_cpu
 from onnxjit.graph.dump_settings import dump_settings
@@ -18,14 +20,17 @@ from onnxjit.options import ExecutionMode, SessionOptions
 from onnxjit.runtime import cpu, feeds, program_set, threads
 from onnxjit.runtime.executor import GuardFailed
 from onnxjit.runtime.program import Build, Program, Purpose
+from onnxjit.runtime.program_set import OnDevice
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed
 from onnxjit.source import Source
 from onnxjit.tensor import Block
+from onnxjit.tensor.traversal import walk_block
 from onnxjit.tuning import Tuner, Winners, settings
 from onnxjit.tuning.observer import Observer
 
 if TYPE_CHECKING:
+    from onnxjit.providers.interface import Backend
     from onnxjit.providers.session import Division
 
 
@@ -33,7 +38,6 @@ class Builder:
     """A loaded and optimized model, from which programs are compiled."""
 
     def __init__(self, source: Source, options: SessionOptions) -> None:
-
         model = source.load()
         self.signature: Signature = model.signature.with_sizes(options.dimension_overrides)
         """A build without a feed completes its outputs."""
@@ -45,10 +49,15 @@ class Builder:
             add_dumps(self._model, dumps)
         self.division: Division | None = None
         """None if the CPU is the first provider."""
+        self._backend: Backend | None = None
         if providers_before_cpu(options.config_entries):
-            from onnxjit.providers.session import divide
+            from onnxjit.providers.session import divide, hand_over
 
             self.division = divide(self._model, options)
+            self._give_tuning_results(self.division)
+            # A profile is of the CPU's steps, among which are a partition's copies and its call.
+            if self.signature.is_numeric and not options.enable_profiling:
+                self._backend = hand_over(self._model, self.division)
         optimize_for_session(self._model, source.origin, options)
 
     @property
@@ -59,21 +68,46 @@ class Builder:
     def build(
         self, feed: Feed | None, *, is_fallback: bool = False, target: cpu.Target | None = None
     ) -> Build:
-
+        """For the CPU, with host steps for any partitions."""
         target = target or default()
+        with self._traced(feed, target, is_fallback) as (purpose, block):
+            return purpose, self._compile(block, target, Tuner(self._winners(target)))
+
+    def build_for_session(
+        self, feed: Feed | None, *, is_fallback: bool = False
+    ) -> Build | OnDevice:
+        if self._backend is None:
+            return self.build(feed, is_fallback=is_fallback)
+        with self._traced(feed, default(), is_fallback) as (purpose, block):
+            if reason := self._backend.obstacle(walk_block(block)):
+                raise errors.EPFail(f"the model cannot run on the GPU for these inputs: {reason}")
+            return OnDevice(purpose, self._backend.program_for(block))
+
+    @contextmanager
+    def _traced(
+        self, feed: Feed | None, target: cpu.Target, is_fallback: bool
+    ) -> Iterator[tuple[Purpose, Block]]:
         with (
             program_set.compiling,
             specialized(self._model, feed, speculate=not is_fallback) as traced,
         ):
-            program = self._compile(traced.block, target, Tuner(self._winners(target)))
+            yield Purpose(target, traced.variant, traced.forms, is_fallback), traced.block
         self._source.confirm_external_data()
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
-        return Purpose(target, traced.variant, traced.forms, is_fallback), program
+
+    def _give_tuning_results(self, division: Division) -> None:
+        metadata = self.signature.metadata.custom_metadata_map
+        for stored in settings.stored_results(self._options.config_entries, metadata):
+            if provider := division.providers.get(settings.provider_of(stored)):
+                with settings.reporting_misfits():
+                    provider.add_tuning_results(stored)
 
     def tune(self, feed: Feed, observer: Observer, *, speculate: bool = True) -> Winners:
         from onnxjit.autotune import autotune
 
+        if self._backend is not None:
+            return {}
         target, options = default(), self._options
         try:
             with specialized(self._model, feed, speculate=speculate) as traced:
@@ -95,7 +129,6 @@ class Builder:
         return settings.winners_for(target.cpu, self._options.config_entries, metadata)
 
     def _compile(self, block: Block, target: cpu.Target, tuner: Tuner) -> Program:
-
         return compile_block(
             block,
             target=target,

@@ -14,6 +14,7 @@ points through which other packages add theirs."""
 
 _OWN_PROVIDERS = {
     "TensorrtExecutionProvider": ("onnxjit.providers.tensorrt", "tensorrt", "cuda.bindings"),
+    "CUDAExecutionProvider": ("onnxjit.cuda.provider", "cuda.bindings", "nvmath", "cudnn"),
     "OpenVINOExecutionProvider": ("onnxjit.providers.openvino", "openvino"),
 }
 """The module of each, and then the packages that it needs."""
@@ -57,7 +58,7 @@ def _is_installed(package: str) -> bool:
 
 
 def get_device() -> str:
-    return "CPU"
+    return "GPU" if "CUDAExecutionProvider" in installed_providers() else "CPU"
 
 
 def disable_telemetry_events() -> None:

@@ -153,8 +153,8 @@ class RunOptions:
     @property
     def shrinks_arenas(self) -> bool:
         devices = self.config_entries.get(SHRINK_ARENAS)
-        if devices and not set(devices.split(";")) <= {"cpu", "cpu:0", ""}:
-            raise errors.InvalidArgument(f"{SHRINK_ARENAS} must be cpu:0, not {devices!r}")
+        if devices and not set(devices.split(";")) <= {"cpu", "cpu:0", "gpu", "gpu:0", ""}:
+            raise errors.InvalidArgument(f"{SHRINK_ARENAS} must be cpu:0 or gpu:0, not {devices!r}")
         return bool(devices)
 
     def add_run_config_entry(self, key: str, value: str) -> None:

@@ -25,7 +25,7 @@ from onnxjit.runtime import cpu, memory, program_set
 from onnxjit.runtime.cache import Cache
 from onnxjit.runtime.executor import GuardFailed, decline
 from onnxjit.runtime.program import Build
-from onnxjit.runtime.program_set import ProgramSet
+from onnxjit.runtime.program_set import OnDevice, ProgramSet
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed, NeedsFeed
 from onnxjit.source import Source, digest_of
@@ -36,6 +36,7 @@ from onnxjit.tuning.results import merged
 if TYPE_CHECKING:
     from onnxjit.builder import Builder
     from onnxjit.providers.assignment import AssignedSubgraph
+    from onnxjit.providers.interface import Provider
     from onnxjit.providers.session import Division
 
 
@@ -78,6 +79,7 @@ class Programs(ProgramSet):
         self._cache = cache if cache and cache.open() else None
         if self._cache:
             self.source.note_external_data(self._cache.external_data(self.source.digest))
+        stored: tuple[Signature, Sequence[Build | OnDevice]] | None
         stored = self._cache.first(self._key) if self._cache else None
         if stored is None or options.optimized_model_filepath:
             with program_set.compiling:
@@ -109,7 +111,11 @@ class Programs(ProgramSet):
         self._awaits_tuning = False
 
     def providers(self) -> list[str]:
-        return [*(self._division.providers if self._division else ()), CPU_PROVIDER]
+        return [*self._providers, CPU_PROVIDER]
+
+    @property
+    def _providers(self) -> dict[str, Provider]:
+        return self._division.providers if self._division else {}
 
     def assignment_info(self) -> list[AssignedSubgraph]:
         from onnxjit.providers.assignment import all_on_cpu
@@ -125,47 +131,64 @@ class Programs(ProgramSet):
 
         metadata = self.signature.metadata.custom_metadata_map
         winners = settings.winners_for(default().cpu, self._options.config_entries, metadata)
-        return [settings.format_for(default().cpu).write(winners)]
+        others = (provider.tuning_results() for provider in self._providers.values())
+        return [settings.format_for(default().cpu).write(winners), *filter(None, others)]
 
     def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
         from onnxjit.jit.target import default
 
-        self._add_winners(settings.winners_among(results, default().cpu, is_strict=is_strict))
+        for stored in results:
+            if provider := self._providers.get(settings.provider_of(stored)):
+                with program_set.compiling, settings.reporting_misfits(is_strict=is_strict):
+                    provider.add_tuning_results(stored)
+        own = (each for each in results if settings.provider_of(each) not in self._providers)
+        self._add_winners(settings.winners_among(own, default().cpu, is_strict=is_strict))
+
+    def drop_arenas(self) -> None:
+        super().drop_arenas()
+        for provider in self._providers.values():
+            provider.drop_arena()
 
     def _add_winners(self, winners: Winners) -> None:
         """They go into the session's options, and so into the cache's key and into copies."""
         with program_set.compiling:
-            [results] = self.tuning_results()
+            results, *others = self.tuning_results()
             known = results["results"]
-            if (extended := merged(known, winners)) != known:
+            extended = merged(known, winners)
+            if others or extended != known:
                 self._options.config_entries[settings.RESULTS_ENTRY] = json.dumps(
-                    [results | {"results": extended}]
+                    [results | {"results": extended}, *others]
                 )
+            if extended != known:
                 self.compiled, self.fast_path = (), decline
 
     @property
     def _key(self) -> str:
         return _cache_key(self.source, self._options)
 
-    def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
+    def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build | OnDevice:
         start, is_fallback = time.monotonic_ns(), failed_guard is not None
-        build = self._cache and self._cache.variant(self._key, feed, is_fallback=is_fallback)
+        cache = self._cache
+        build: Build | OnDevice | None
+        build = cache.variant(self._key, feed, is_fallback=is_fallback) if cache else None
         if not build:
             self.source.confirm_external_data()
-            build = self._load().build(feed, is_fallback=is_fallback)
-            if cache := self._cache_for_writing():
+            build = self._load().build_for_session(feed, is_fallback=is_fallback)
+            if (cache := self._cache_for_writing()) and isinstance(build, tuple):
                 cache.put_variant(self._key, self.signature, build)
         self.recorder.add_span("session_initialization", start)
         return build
 
-    def _compile_first(self) -> tuple[Signature, list[Build]]:
+    def _compile_first(self) -> tuple[Signature, Sequence[Build | OnDevice]]:
         builder, builds = self._load(), []
         with suppress(NeedsFeed):
-            builds.append(builder.build(None))
+            builds.append(builder.build_for_session(None))
         if cache := self._cache_for_writing():
             if self.source.external:
                 cache.put_external_data(self.source.digest, list(self.source.external))
-            cache.put_first(self._key, builder.signature, builds)
+            cache.put_first(
+                self._key, builder.signature, [b for b in builds if isinstance(b, tuple)]
+            )
         return builder.signature, builds
 
     def _cache_for_writing(self) -> Cache | None:

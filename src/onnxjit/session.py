@@ -11,8 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from numpy.typing import NDArray
-
 from onnxjit import errors, log
 from onnxjit.binding import IOBinding
 from onnxjit.environment import CPU_PROVIDER
@@ -20,6 +18,8 @@ from onnxjit.options import DISABLED_OPTIMIZERS, RunOptions, SessionOptions
 from onnxjit.programs import Programs
 from onnxjit.runtime import memory
 from onnxjit.runtime.deployed import DeployedPrograms
+from onnxjit.runtime.destinations import Destinations
+from onnxjit.runtime.devices import on_gpu
 from onnxjit.runtime.feeds import check_feed
 from onnxjit.runtime.program_set import DENORMAL_ENTRY, Control, ProgramSet
 from onnxjit.runtime.signature import ModelMetadata, NodeArg
@@ -133,21 +133,29 @@ class InferenceSession:
             outputs = self._run_bound(iobinding, run_options)
         for name in names:
             if name not in iobinding.buffers:
-                iobinding.outputs[name] = OrtValue(outputs[position(name)])
+                value = iobinding.outputs[name] = OrtValue(outputs[position(name)])
+                if name in iobinding.gpus:
+                    value.content = on_gpu(value.tensor, iobinding.gpus[name])
 
     def _run_bound(self, binding: IOBinding, options: RunOptions | None) -> list[Any]:
         position = self._programs.signature.output_position
         into = {position(name): array for name, array in binding.buffers.items()}
-        if not into:
+        if not into and not binding.gpus:
             return self.run(None, binding.feed, options)
-        outputs = self._check_and_run(binding.feed, options, into)
-        if binding.has_run and options is None:
+        outputs = self._check_and_run(
+            binding.feed, options, into, list(map(position, binding.gpus))
+        )
+        if into and binding.has_run and options is None:
             binding.rerun = self._programs.rerun(binding.feed, into)
         binding.has_run = True
         return outputs
 
     def _check_and_run(
-        self, feed: Mapping[str, Any], options: RunOptions | None, into: Mapping[int, NDArray[Any]]
+        self,
+        feed: Mapping[str, Any],
+        options: RunOptions | None,
+        into: Destinations,
+        kept_on_device: Sequence[int] = (),
     ) -> list[Any]:
         if options is not None and options.terminate:
             raise errors.Fail("the run was stopped, because terminate was set")
@@ -157,7 +165,7 @@ class InferenceSession:
             if type(outputs) is list:
                 return outputs
         known = programs.compiled
-        control = Control(None if options is None else options.cancel, into)
+        control = Control(None if options is None else options.cancel, into, kept_on_device)
         try:
             outputs = programs.run(check_feed(programs.signature, feed), control)
         finally:

@@ -155,7 +155,7 @@ def test_wrong_bindings_are_refused(session):
         "At least one output": lambda: session.run_with_iobinding(binding),
         "input name: q": lambda: binding.bind_cpu_input("q", X),
         "output name: q": lambda: binding.bind_output("q"),
-        "not on 'cuda'": lambda: binding.bind_output("y", "cuda"),
+        "not on 'npu'": lambda: binding.bind_output("y", "npu"),
         "address 0": lambda: binding.bind_output("y", "cpu", 0, "f", X.shape, 0),
         "4 elements of float32": lambda: small.update_inplace(np.ones(4)),
     }.items():

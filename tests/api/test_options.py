@@ -78,8 +78,8 @@ def test_providers_can_be_set_again(path):
     options.add_provider(CPU, {"arena_extend_strategy": 1})
     session = onnxjit.InferenceSession(path, options)
     assert copied(session).get_provider_options() == {CPU: {"arena_extend_strategy": "1"}}
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
-        session.set_providers(["CUDAExecutionProvider", CPU])
+    with pytest.warns(UserWarning, match="ROCMExecutionProvider"):
+        session.set_providers(["ROCMExecutionProvider", CPU])
     assert session.get_provider_options() == {CPU: {}}
     assert_same(session.run(None, {"x": X}), [(X + W) * V])
 

@@ -245,8 +245,8 @@ def test_a_session_can_be_copied(tmp_path):
 
 
 def test_an_unavailable_provider_is_a_warning():
-    providers = [("CUDAExecutionProvider", {"device_id": 0}), *onnxjit.get_available_providers()]
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+    providers = [("ROCMExecutionProvider", {"device_id": 0}), *onnxjit.get_available_providers()]
+    with pytest.warns(UserWarning, match="ROCMExecutionProvider"):
         session = onnxjit.InferenceSession(parse(AFFINE).SerializeToString(), providers=providers)
     assert session.get_provider_options() == {"CPUExecutionProvider": {}}
 

@@ -40,4 +40,4 @@ def test_shrinking_returns_the_arena_to_the_system(session):
 def test_only_the_cpu_has_an_arena(session):
     feed = {"x": [[1]], "row": [[1]]}
     with pytest.raises(onnxjit.InvalidArgument, match="must be cpu:0"):
-        session.run(None, feed, onnxjit.RunOptions(config_entries={SHRINK: "gpu:0"}))
+        session.run(None, feed, onnxjit.RunOptions(config_entries={SHRINK: "npu:0"}))

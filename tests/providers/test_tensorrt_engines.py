@@ -20,7 +20,6 @@ from fake_tensorrt_sessions import (
 from models import floats, parse
 
 from onnxjit import errors
-from onnxjit.providers.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -243,7 +242,7 @@ def test_the_users_stream_is_used_and_left_alive(trt):
 
 
 def test_an_upload_outlives_its_source(trt):
-    device = importlib.import_module("onnxjit.providers.cuda").CudaDevice(Settings("", {}))
+    device = importlib.import_module("onnxjit.runtime.cuda").CudaDevice()
     arrays = [device.upload(np.full(100, n)) for n in range(5)]
     assert [device.download(array)[-1] for array in arrays] == list(range(5))
 

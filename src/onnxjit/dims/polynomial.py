@@ -144,6 +144,11 @@ class Symbol(Atom):
         self.typical = max(least, min(guess, typical(most)))
 
     @property
+    def entry(self) -> Size:
+        """A loop counter as an entry of an index, which spells the only position as 0."""
+        return 0 if self.most == 0 else self
+
+    @property
     def extent(self) -> Size:
         """How many values a loop counter takes."""
         return self.most + 1

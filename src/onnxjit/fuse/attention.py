@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from onnxjit import dims
 from onnxjit.dims import Index
 from onnxjit.fuse.graph import Graph
-from onnxjit.fuse.groups import Group
+from onnxjit.fuse.groups import Group, readers_of
 from onnxjit.fuse.reads import index_backward
 from onnxjit.tensor import F32, Tensor
 from onnxjit.tensor.contraction import MatMul
@@ -23,10 +23,7 @@ class AttentionGroups:
 
 def find_attention(graph: Graph, groups: dict[Tensor, Group]) -> dict[Group, AttentionGroups]:
     """For the group of each second product, the two groups that it absorbs."""
-    readers: dict[Tensor, list[Group]] = {}
-    for group in groups.values():
-        for tensor in group.reads:
-            readers.setdefault(tensor, []).append(group)
+    readers = readers_of(groups.values())
     found = {}
     for group in filter(_multiplies_activations, groups.values()):
         mixer = group.path[0]

@@ -24,12 +24,14 @@ class Epilogue(NamedTuple):
     """Why it goes no further."""
 
 
-def find_epilogues(graph: Graph) -> dict[Tensor, Epilogue]:
-    """By contraction."""
+def find_epilogues(graph: Graph, bare: Container[Tensor] = ()) -> dict[Tensor, Epilogue]:
+    """By contraction. Those in `bare` get none."""
     epilogues = {}
     claimed: set[Tensor] = set()
     for tensor in reversed(graph.order):
-        if isinstance(tensor.op, Contraction):
+        if tensor in bare:
+            epilogues[tensor] = Epilogue([tensor], "its reader does the pointwise work for less")
+        elif isinstance(tensor.op, Contraction):
             # Few columns fill few lanes, where a loop nest would fill them all.
             is_thin = (
                 tensor.shape[-1] in range(1, _FEW_COLUMNS + 1)

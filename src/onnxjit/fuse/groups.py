@@ -7,7 +7,7 @@ of it and that repeats no work. Otherwise it is the root of a new group.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnxjit import dims
@@ -57,9 +57,9 @@ class _Use:
     depth: int = 0
 
 
-def find_groups(graph: Graph) -> dict[Tensor, Group]:
-    """The groups, by root."""
-    epilogues = find_epilogues(graph)
+def find_groups(graph: Graph, bare: Container[Tensor] = ()) -> dict[Tensor, Group]:
+    """The groups, by root. The contractions in `bare` get no epilogue."""
+    epilogues = find_epilogues(graph, bare)
     exits = {members[-1]: reason for members, reason in epilogues.values()}
     reductions = _reductions_behind(graph)
     groups: dict[Tensor, Group] = {}
@@ -95,6 +95,15 @@ def find_groups(graph: Graph) -> dict[Tensor, Group]:
                 uses[source].append(source_use)
     record(reversed(groups.values()))
     return groups
+
+
+def readers_of(groups: Iterable[Group]) -> dict[Tensor, list[Group]]:
+    """The groups whose expressions read each tensor."""
+    readers: dict[Tensor, list[Group]] = {}
+    for group in groups:
+        for tensor in group.reads:
+            readers.setdefault(tensor, []).append(group)
+    return readers
 
 
 def _is_tangled(use: _Use) -> bool:

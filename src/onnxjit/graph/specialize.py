@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import onnx_ir as ir
 
 from onnxjit import dims, errors
@@ -184,7 +185,7 @@ def _pin(
         )
         for name in by_shape
     }
-    values = {name: feed[name].copy() for name in by_value}
+    values = {name: np.array(feed[name]) for name in by_value}
     return replace(
         variant, shapes={**variant.shapes, **shapes}, values={**variant.values, **values}
     )

@@ -17,6 +17,7 @@ from onnxjit.jit.arithmetic import (
     with_lane,
     zeros_like,
 )
+from onnxjit.jit.builder import current_target
 from onnxjit.jit.flow import call_for, when
 from onnxjit.jit.memory import Variable
 from onnxjit.jit.values import (
@@ -134,9 +135,9 @@ def from_libm_where(is_hard: Value, otherwise: Value, name: str, *operands: Valu
 
 
 def from_libm(name: str, *operands: Value) -> Value:
-    """A function of the C library, lane by lane."""
+    """A function of the C library, or on a GPU of NVIDIA's libdevice, lane by lane."""
     first, *_ = spread = alike(*operands)
-    name += "f" if first.dtype == F32 else ""
+    name = "__nv_" * current_target().is_gpu + name + "f" * (first.dtype == F32)
     result = zeros_like(first)
     for lane in range(first.lanes):
         result = with_lane(result, lane, call_for(first.dtype, name, *(x[lane] for x in spread)))

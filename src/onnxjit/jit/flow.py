@@ -130,7 +130,7 @@ def define(
     body: Callable[..., Argument | None],
     returns: DType | PointerTo | None = None,
 ) -> Routine:
-    """Make a function by calling `body` with its parameters."""
+    """Make a function by calling `body` with its parameters. On a GPU, each thread runs it."""
     code = Builder(target)
     token = CURRENT.set(code)
     try:
@@ -153,7 +153,7 @@ def define(
     lines = [f"({', '.join(map(str, arguments))}) {attributes} {{", *code.entry, *code.body, "}"]
     rest = "\n".join([*lines, *code.declarations.values()])
     name = f"{hint}_{hashlib.sha256(rest.encode()).hexdigest()[:16]}"
-    text = f"define hidden {result} @{name}{rest}"
+    text = f"define {'ptx_kernel' if target.is_gpu else 'hidden'} {result} @{name}{rest}"
     return Routine(name, result, text, target, tuple(code.callees))
 
 

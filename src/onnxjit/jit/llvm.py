@@ -1,9 +1,9 @@
-"""From a routine's text to an object file."""
+"""From a routine's text to an object file, or to PTX for a GPU."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from ctypes import string_at
@@ -59,6 +59,29 @@ def assembly(routine: Routine) -> str:
         return str(machine.emit_assembly(module))
 
 
+def ptx(routine: Routine, libdevice: Callable[[], bytes]) -> str:
+    """`libdevice` gives the bitcode of NVIDIA's mathematical functions, if any are called."""
+    with _machine(routine.target) as machine, _optimized(routine.text, machine) as module:
+        if any(function.name.startswith("__nv_") for function in module.functions):
+            _link(module, libdevice(), machine)
+        return str(machine.emit_assembly(module))
+
+
+def _link(module: llvm.ModuleRef, bitcode: bytes, machine: llvm.TargetMachine) -> None:
+    """Take in those of a library's functions that the module calls."""
+    own = {function.name for function in module.functions if not function.is_declaration}
+    library = llvm.parse_bitcode(bitcode, module._context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    module.link_in(library)
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name not in own:
+            symbol.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_always_inliner_pass()
+    _run(passes, module, machine)
+
+
 @lru_cache(maxsize=512)
 def _object_code(text: str, target: Target) -> bytes:
     with _machine(target) as machine, _optimized(text, machine) as module:
@@ -102,6 +125,8 @@ def _register_targets() -> None:
 
 def _new_machine(target: Target) -> llvm.TargetMachine:
     _register_targets()
+    if target.is_gpu:
+        return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(target.cpu)
     return llvm.Target.from_triple(
         f"{target.architecture}-unknown-linux-gnu"
     ).create_target_machine(
@@ -128,6 +153,10 @@ def _tidy(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
+    _run(passes, module, machine)
+
+
+def _run(passes: NewPassManager, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         with llvm.create_pass_builder(machine, options) as pass_builder:
             passes.run(module, pass_builder)

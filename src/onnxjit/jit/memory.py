@@ -32,9 +32,11 @@ class Lanes:
     start: Integer
     width: int
     mask: Value | None = None
+    is_aligned: bool = False
+    """A promise that their address is a multiple of their size, which only a GPU needs."""
 
     def at(self, start: Integer) -> Lanes:
-        return Lanes(start, self.width, self.mask)
+        return Lanes(start, self.width, self.mask, self.is_aligned)
 
     @property
     def positions(self) -> Value:
@@ -72,14 +74,14 @@ class Pointer:
         lanes = where if isinstance(where, Lanes) else Lanes(where, 1)
         if lanes.mask is not None:
             return self._masked_load("load", "p0", self + lanes.start, lanes.mask)
-        text = f"load {type_text(self._stored, lanes.width)}, {self + lanes.start}, align 1"
+        text = f"load {type_text(self._stored, lanes.width)}, {self._place(lanes)}"
         return emit(text, self._stored, lanes.width).to(self.dtype)
 
     def __setitem__(self, where: Integer | Lanes, number: Number) -> None:
         lanes = where if isinstance(where, Lanes) else Lanes(where, 1)
         value = self._to_store(number, lanes.width)
         if lanes.mask is None:
-            builder().do(f"store {value}, {self + lanes.start}, align 1")
+            builder().do(f"store {value}, {self._place(lanes)}")
         else:
             name = f"llvm.masked.store.{suffix(value)}.p0"
             # Given a truncated value and a mask that it knows to have one lane, LLVM 22 stores
@@ -113,6 +115,10 @@ class Pointer:
     @property
     def _stored(self) -> DType:
         return U8 if self.dtype == BOOL else self.dtype
+
+    def _place(self, lanes: Lanes) -> str:
+        size = self.dtype.itemsize * (lanes.width if lanes.is_aligned else 1)
+        return f"{self + lanes.start}, align {size if builder().target.is_gpu else 1}"
 
     def _to_store(self, number: Number, width: int) -> Value:
         value = number if isinstance(number, Value) else literal(number, self.dtype)

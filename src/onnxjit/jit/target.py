@@ -7,9 +7,9 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from onnxjit.runtime.cpu import ARM, NAMED, X86, Target, can_run, requested, this_machine
+from onnxjit.runtime.cpu import ARM, NAMED, NVPTX, X86, Target, can_run, requested, this_machine
 
-__all__ = ["ARM", "NAMED", "X86", "Target", "can_run", "default", "host"]
+__all__ = ["ARM", "NAMED", "NVPTX", "X86", "Target", "can_run", "default", "host"]
 
 
 @cache

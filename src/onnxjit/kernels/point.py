@@ -85,7 +85,7 @@ class Point:
             yield from (self.along(loop, at) for at in k.vectors(start, tail, width, whole=True))
             yield from self.between(loop, tail, stop, one if width > one else dims.typical(rest))
 
-    def give(self, given: E.Given, value: k.Value) -> None:
+    def give(self, given: E.Expr, value: k.Value) -> None:
         self._values[given] = value
 
     def size(self, size: Size) -> k.Integer:
@@ -347,4 +347,6 @@ def wide_vector(
 
 
 def fold_width(fold: E.Fold) -> int:
+    if k.current_target().is_gpu:  # its many threads hide the waits that vectors would
+        return 1
     return wide_vector(fold.loops[-1], fold.body, registers=ABREAST)

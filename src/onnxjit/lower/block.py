@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from onnxjit import dims
-from onnxjit.fuse.attention import find_attention
+from onnxjit.fuse.attention import AttentionGroups, find_attention
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.groups import Group, find_groups
 from onnxjit.jit import Target
@@ -39,17 +39,18 @@ _WIDELY_BROADCAST = 64
 def lower_block(
     block: Block, weights: Weights, target: Target, tuner: Tuner, outer_checks: Sequence[Check] = ()
 ) -> S.Procedure:
-    return _Lowering(block, weights, target, tuner, (*outer_checks, *block.checks)).procedure()
+    return Lowering(block, weights, target, tuner, (*outer_checks, *block.checks)).procedure()
 
 
-class _Lowering:
+class Lowering:
+    """For the CPU. Another device has its own `_fuse` and `_contraction`."""
+
     def __init__(
         self, block: Block, weights: Weights, target: Target, tuner: Tuner, checks: Sequence[Check]
     ) -> None:
         self.block, self.target = block, target
         self.graph = Graph(block)
-        self.groups = find_groups(self.graph)
-        self.attention = find_attention(self.graph, self.groups)
+        self.groups, self.attention = self._fuse()
         self.storage = Storage(self.graph, self.groups, weights, tuner, checks)
         self.exchanges: dict[Tensor, S.Exchange] = {}
 
@@ -68,6 +69,10 @@ class _Lowering:
             elif not is_expression(tensor) and not isinstance(tensor.op, Contraction | Parameter):
                 self._opaque(tensor)
         return S.Procedure(parameters, storage.steps, self._results(), self.block.checks)
+
+    def _fuse(self) -> tuple[dict[Tensor, Group], dict[Group, AttentionGroups]]:
+        groups = find_groups(self.graph)
+        return groups, find_attention(self.graph, groups)
 
     def _group(self, group: Group) -> None:
         storage, root = self.storage, group.root

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnxjit import dims
-from onnxjit.dims import Index, Size, Symbol
+from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.attention import AttentionGroups
 from onnxjit.fuse.graph import Demand
 from onnxjit.fuse.groups import Group
@@ -51,9 +51,9 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     if right.is_fixed:
         panels = matrix_panels(reader, tile, right, row.extent)
     else:
-        panels = Computed(reader.read(right, (*matrix, _entry(depth), _entry(column))), tap, depth)
+        panels = Computed(reader.read(right, (*matrix, depth.entry, column.entry)), tap, depth)
     epilogue = lower_epilogue(
-        storage, reader, group, (*rows, _entry(column)), (batch, row, column), tile.lanes
+        storage, reader, group, (*rows, column.entry), (batch, row, column), tile.lanes
     )
     kernel = Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue, choice)
     return reader.launch(crossing.instead_of(kernel, reader) if crossing else kernel)
@@ -76,9 +76,7 @@ def lower_attention(
     value_tile = Tile.fitting(target, product, column.extent)
 
     reader = storage.reader()
-    start = reader.load(
-        queries, storage.stored(queries, Demand.ROWS), (*score_heads, _entry(row), 0)
-    )
+    start = reader.load(queries, storage.stored(queries, Demand.ROWS), (*score_heads, row.entry, 0))
     score = reader.given[scorer] = E.Given(scorer.dtype, "score", (head, row, key))
     loops = tuple(loop for loop in (head, row, key) if loop.extent != 1)
     kernel = Attention(
@@ -90,13 +88,13 @@ def lower_attention(
         start,
         reader.read(keys, _matrix_index(keys, score_heads, depth, key)),
         score,
-        reader.read(weights, (*heads, _entry(row), key), loops),
+        reader.read(weights, (*heads, row.entry, key), loops),
         reader.read(values, _matrix_index(values, heads, key, column)),
         lower_epilogue(
             storage,
             reader,
             group,
-            (*heads, _entry(row), _entry(column)),
+            (*heads, row.entry, column.entry),
             (head, row, column),
             value_tile.lanes,
         ),
@@ -105,9 +103,5 @@ def lower_attention(
     return reader.launch(with_caches(storage, reader, kernel))
 
 
-def _entry(loop: Symbol) -> Size:
-    return 0 if loop.extent == 1 else loop
-
-
 def _matrix_index(matrices: Tensor, batch: Index, row: Symbol, column: Symbol) -> Index:
-    return (*(batch if matrices.rank > 2 else ()), _entry(row), _entry(column))
+    return (*(batch if matrices.rank > 2 else ()), row.entry, column.entry)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from onnxjit import errors
 from onnxjit import tensor as T
+from onnxjit.dims import Symbol
 from onnxjit.graph.order import Scheduler, subgraphs_of
 from onnxjit.graph.trace import Tracer
 from onnxjit.graph.weights import to_array
@@ -47,6 +48,11 @@ class Facts:
     def constant(self, value: ir.Value | None) -> Array | None:
         tensor = self.tensor(value)
         return None if tensor is None else T.array_of(tensor)
+
+    def definers(self) -> dict[Symbol, Tensor]:
+        """For each size that is data, the tensor that reads it."""
+        tensors = (tensor for scope in self._scopes.values() for tensor in scope.definers)
+        return {symbol: tensor for tensor in tensors for symbol in tensor.op.defines}
 
     def learn_constant(self, value: ir.Value, array: Array, graph: ir.Graph) -> None:
         with entered(self._scopes[graph]):

@@ -13,6 +13,7 @@ from onnxjit.kernels.base import Kernel
 from onnxjit.kernels.dense import DenseKernel
 from onnxjit.kernels.depthwise import Depthwise
 from onnxjit.kernels.fed_depthwise import FedDepthwise
+from onnxjit.kernels.library import LibraryProduct
 from onnxjit.kernels.nest import Nest
 from onnxjit.kernels.scatter import NextSeed
 from onnxjit.kernels.slabs import MatrixKernel
@@ -102,9 +103,9 @@ def _store(kernel: Kernel) -> E.Store | None:
     """These kernels store each element once, after all the loads for that element."""
     if isinstance(kernel, Nest | Depthwise | FedDepthwise):
         return kernel.store
-    return (
-        kernel.epilogue.store if isinstance(kernel, MatrixKernel | Winograd | Attention) else None
-    )
+    if isinstance(kernel, MatrixKernel | Winograd | Attention | LibraryProduct):
+        return kernel.epilogue.store
+    return None
 
 
 def _copies(kernel: Kernel) -> list[E.Store]:

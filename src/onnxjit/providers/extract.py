@@ -11,7 +11,7 @@ from onnxjit.graph.order import Scheduler, display_name, subgraphs_of
 from onnxjit.graph.weights import to_array
 from onnxjit.optimize.editor import Editor
 from onnxjit.providers.interface import Node, Port, Subgraph
-from onnxjit.providers.survey import is_fixed
+from onnxjit.providers.survey import Survey, is_fixed
 from onnxjit.tensor import Array
 
 _PLAIN_ATTRIBUTES = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
@@ -54,7 +54,7 @@ class Extract:
         self.model = ir.Model(graph, ir_version=editor.model.ir_version)
         self._cut = cut
 
-    def subgraph(self) -> Subgraph:
+    def subgraph(self, survey: Survey) -> Subgraph:
         cut = self._cut
         nodes = (
             Node(
@@ -64,12 +64,15 @@ class Extract:
                 tuple(None if value is None else self._port(value) for value in node.inputs),
                 tuple(map(self._port, node.outputs)),
                 {n: a.value for n, a in node.attributes.items() if a.type in _PLAIN_ATTRIBUTES},
+                survey.primitives(node),
             )
             for node, copy in zip(cut.nodes, self.model.graph, strict=True)
         )
-        onnx = ir.serde.serialize_model(self.model).SerializeToString(deterministic=True)
         inputs, outputs = (tuple(map(self._port, side)) for side in (cut.inputs, cut.outputs))
-        return Subgraph(onnx, tuple(nodes), inputs, outputs)
+        return Subgraph(self._serialize, tuple(nodes), inputs, outputs)
+
+    def _serialize(self) -> bytes:
+        return bytes(ir.serde.serialize_model(self.model).SerializeToString(deterministic=True))
 
     def _port(self, value: ir.Value) -> Port:
         tensor = self._facts.tensor(value)

@@ -6,14 +6,20 @@ Grouping nodes, exclusion, copies and falling back are done for every provider a
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
+from onnxjit import errors
+from onnxjit.dims import Symbol
 from onnxjit.providers.settings import Settings
+from onnxjit.runtime.devices import Device, DeviceProgram
+from onnxjit.tensor import Block, Tensor
+
+__all__ = ["Backend", "Device", "Engine", "Node", "Port", "Provider", "Subgraph"]
 
 
 @dataclass(frozen=True)
@@ -37,33 +43,24 @@ class Node:
     outputs: tuple[Port, ...]
     attributes: Mapping[str, int | float | str] = field(default_factory=dict)
     """Those that it sets to one number or one string."""
+    primitives: Sequence[Tensor] = ()
+    """What onnxjit's own trace makes of it, for a `Backend`."""
 
 
 @dataclass(frozen=True)
 class Subgraph:
     """Some nodes of a model, as a model of their own."""
 
-    onnx: bytes
-    """A serialized ModelProto, with its weights inside."""
+    serialize: Callable[[], bytes]
     nodes: tuple[Node, ...]
     """In the order of that model's graph, in which they can run. Their names are unique."""
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
 
-
-class Device(ABC):
-    """Memory that the CPU cannot read, and the stream that orders the work on it.
-
-    A device array is any object with a `shape`. It is dropped when its run ends, and should then
-    free its memory. Copies and engines may just enqueue their work; only `download` must wait.
-    """
-
-    @abstractmethod
-    def upload(self, array: NDArray[Any]) -> Any:
-        """`array` is contiguous, and the device may keep it."""
-
-    @abstractmethod
-    def download(self, array: Any) -> NDArray[Any]: ...
+    @cached_property
+    def onnx(self) -> bytes:
+        """A serialized ModelProto, with its weights inside."""
+        return self.serialize()
 
 
 class Engine(ABC):
@@ -79,6 +76,21 @@ class Engine(ABC):
         Any threads may call this, several at a time. It must not change its inputs, nor later
         change its outputs. An exception fails the run with `EPFail`.
         """
+
+
+class Backend(ABC):
+    """In place of an engine: it compiles onnxjit's own primitives for the provider's device.
+
+    It is given the nodes as the session traces them, with all that is known of their sizes.
+    """
+
+    @abstractmethod
+    def obstacle(self, tensors: Iterable[Tensor]) -> str | None:
+        """Why it cannot compute these, if it cannot."""
+
+    @abstractmethod
+    def program_for(self, block: Block, symbols: Sequence[Symbol] = ()) -> DeviceProgram:
+        """`symbols` are those that are no size of a parameter."""
 
 
 class Provider(ABC):
@@ -114,8 +126,18 @@ class Provider(ABC):
         """
 
     @abstractmethod
-    def compile(self, subgraph: Subgraph) -> Engine:
+    def compile(self, subgraph: Subgraph) -> Engine | Backend:
         """If this raises, the nodes go to the next provider, with a warning.
 
         `InvalidArgument` is for options that do not fit the subgraph, and fails the session.
         """
+
+    def drop_arena(self) -> None:  # noqa: B027
+        """Give back what memory the next run can allocate again."""
+
+    def tuning_results(self) -> dict[str, Any] | None:
+        """If it has tunable operations; see `tuning.results.Format`."""
+        return None
+
+    def add_tuning_results(self, stored: Any) -> None:
+        raise errors.InvalidArgument("these tuning results are for a provider that takes none")

@@ -105,7 +105,7 @@ class Partitioner:
         if not nodes:
             return []
         try:
-            subgraph = Extract(self._editor, Cut(self._editor, nodes)).subgraph()
+            subgraph = Extract(self._editor, Cut(self._editor, nodes)).subgraph(self._survey)
             declined = self._provider.decline(subgraph)
         except errors.InvalidArgument:
             raise
@@ -159,7 +159,7 @@ class Partitioner:
         editor, ledger, cut = self._editor, self._ledger, Cut(self._editor, group)
         try:
             extract = Extract(editor, cut)
-            subgraph = extract.subgraph()
+            subgraph = extract.subgraph(self._survey)
             engine = self._provider.compile(subgraph)
         except Exception as failure:
             what = f"the {len(group)} nodes from {describe(group[0])}"
@@ -173,7 +173,7 @@ class Partitioner:
         partition = steps.Partition(
             self._name, self._provider.device, engine, extract.model, subgraph.inputs
         )
-        attribute = ir.Attr("partition", ir.AttributeType.UNDEFINED, partition)
+        attribute = steps.as_attribute(partition)
         results = [ir.Value(name=value.name) for value in cut.outputs]
         editor.import_domain(steps.DOMAIN, 1)
         graph_of(group[0]).append(

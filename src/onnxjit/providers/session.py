@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -23,7 +23,7 @@ from onnxjit.optimize.rules import Report, sweep
 from onnxjit.options import SessionOptions
 from onnxjit.providers import steps
 from onnxjit.providers.assignment import AssignedSubgraph, assigned
-from onnxjit.providers.interface import Provider
+from onnxjit.providers.interface import Backend, Provider
 from onnxjit.providers.partitioner import NO_FALLBACK, Ledger, Partitioner
 from onnxjit.providers.policy import Policy
 from onnxjit.providers.settings import Settings
@@ -34,10 +34,12 @@ _FOLDING = (redundancy.drop_unused, redundancy.fold_constants, redundancy.inline
 
 @dataclass(frozen=True)
 class Division:
-    providers: list[str]
+    providers: dict[str, Provider]
     """Those before the CPU that could be started."""
     subgraphs: list[AssignedSubgraph]
     """One for each partition, and then one for all that is left to the CPU."""
+    leaves_work: bool
+    """Whether any of the CPU's nodes has code to run."""
 
 
 def divide(model: Model, options: SessionOptions) -> Division:
@@ -54,8 +56,21 @@ def divide(model: Model, options: SessionOptions) -> Division:
         sweep(editor, _FOLDING, (), Report())
         for name, (provider, policy) in started.items():
             Partitioner(editor, name, provider, policy, ledger).run()
-        rest = _left_to_cpu(editor, ledger)
-    return Division(list(started), [*ledger.taken, *([rest] if rest.nodes else [])])
+        rest, leaves_work = _left_to_cpu(editor, ledger)
+    providers = {name: provider for name, (provider, _) in started.items()}
+    return Division(providers, [*ledger.taken, *([rest] if rest.nodes else [])], leaves_work)
+
+
+def hand_over(model: Model, division: Division) -> Backend | None:
+    """If one backend has all of the work, the model is traced for it alone, with no host steps."""
+    nodes = [node for node in model.ir.graph if node.domain == steps.DOMAIN]
+    partitions = [node.attributes["partition"].value for node in nodes]
+    engines = {partition.engine for partition in partitions}
+    if division.leaves_work or len(engines) != 1 or not isinstance(only := engines.pop(), Backend):
+        return None
+    for node, partition in zip(nodes, partitions, strict=True):
+        node.attributes["partition"] = steps.as_attribute(replace(partition, is_inlined=True))
+    return only
 
 
 def _inline_functions(model: Model) -> None:
@@ -86,15 +101,16 @@ def _start(name: str, options: SessionOptions, ledger: Ledger) -> tuple[Provider
     return provider, policy
 
 
-def _left_to_cpu(editor: Editor, ledger: Ledger) -> AssignedSubgraph:
-    survey, nodes = Survey(editor), []
+def _left_to_cpu(editor: Editor, ledger: Ledger) -> tuple[AssignedSubgraph, bool]:
+    survey, nodes, has_work = Survey(editor), [], False
     for node in editor.nodes():
         if node.domain == steps.DOMAIN:
             continue
         refusals = (f"{provider}: {why}" for provider, why in ledger.refusals[node].items())
         reason = "; ".join(refusals) or "no other provider was offered it"
-        if not ledger.may_fall_back and not survey.is_free(node):
+        has_work |= not survey.is_free(node)
+        if has_work and not ledger.may_fall_back:
             problem = f"{describe(node)} is left to the CPU, but {NO_FALLBACK} is set ({reason})"
             raise errors.Fail(problem)
         nodes.append(assigned(node, reason))
-    return AssignedSubgraph(CPU_PROVIDER, tuple(nodes))
+    return AssignedSubgraph(CPU_PROVIDER, tuple(nodes)), has_work

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from onnxjit import errors
 from onnxjit.options import provider_entry
+
+if TYPE_CHECKING:
+    from onnxjit.runtime.cuda import CudaDevice
 
 _FLAGS = {"1": True, "true": True, "0": False, "false": False}
 
@@ -49,3 +53,11 @@ class Settings:
         return errors.InvalidArgument(
             f"the option {name} of {self.provider} must be {expected}, not {self.text(name)!r}"
         )
+
+
+def cuda_device(settings: Settings) -> CudaDevice:
+    """From the options that the providers for NVIDIA's GPUs have in common."""
+    from onnxjit.runtime.cuda import CudaDevice
+
+    settings.flag("has_user_compute_stream")  # The handle itself says so.
+    return CudaDevice(settings.integer("device_id"), settings.integer("user_compute_stream"))

@@ -31,6 +31,8 @@ class Survey:
         """Those with a result whose size follows from no sizes before it."""
         symbols: set[dims.Symbol] = set()
         self._counted: set[Tensor] = set()
+        self._results = set(self._tensors(v for node in editor.nodes() for v in node.outputs))
+        self._definers = self._facts.definers()
         for node in editor.nodes():
             symbols.update(_symbols(self._tensors(schedule.reads(node))))
             results = self._tensors(node.outputs)
@@ -45,6 +47,21 @@ class Survey:
         """Whether it leaves no code behind on the CPU."""
         results = map(self._facts.tensor, node.outputs)
         return all(x is not None and is_fixed(x) for x in results)
+
+    def primitives(self, node: ir.Node) -> list[Tensor]:
+        """The tensors that it computes, and those that read its sizes from data."""
+        inputs = self._tensors(Scheduler().reads(node))
+        own = dict.fromkeys(x for x in self._tensors(node.outputs) if x not in inputs)
+        pending = list(own)
+        while pending:
+            sources = (x for x in pending.pop().sources if x not in self._results and x not in own)
+            pending += (new := [x for x in sources if x not in inputs])
+            own |= dict.fromkeys(new)
+        used, given = (
+            dims.symbols_of(*(size for x in tensors for size in (*x.shape, *x.op.sizes())))
+            for tensors in (own, inputs)
+        )
+        return [*own, *(self._definers[s] for s in used - given if s in self._definers)]
 
     def nbytes(self, values: Iterable[ir.Value]) -> int:
         tensors = self._tensors(values)

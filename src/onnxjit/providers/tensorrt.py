@@ -17,9 +17,8 @@ import tensorrt as trt
 
 from onnxjit import errors
 from onnxjit.providers.cache import EngineCache, content_key
-from onnxjit.providers.cuda import CudaDevice
 from onnxjit.providers.interface import Engine, Provider, Subgraph
-from onnxjit.providers.settings import Settings
+from onnxjit.providers.settings import Settings, cuda_device
 from onnxjit.providers.tensorrt_builder import LOGGER, VERSION, BuildOptions, Network, Timings
 from onnxjit.providers.tensorrt_context import Context
 from onnxjit.providers.tensorrt_half import in_half_precision
@@ -32,6 +31,7 @@ from onnxjit.providers.tensorrt_profiles import (
     read_profiles,
     widenings,
 )
+from onnxjit.runtime.cuda import CudaDevice
 
 # Going on without these would not be what the user meant.
 _REFUSED_FLAGS = (
@@ -69,7 +69,7 @@ class TensorrtExecutionProvider(Provider):
         cache = EngineCache(folder if settings.flag("trt_timing_cache_enable") else None, ".timing")
         takes_any_timings = settings.flag("trt_force_timing_cache")
 
-        self.device = CudaDevice(settings)
+        self.device = cuda_device(settings)
         self.timings = Timings(cache, None if takes_any_timings else self.device.model)
         trt.init_libnvinfer_plugins(LOGGER, "")  # RoiAlign is one, for example.
 

@@ -9,9 +9,10 @@ import numpy as np
 import tensorrt as trt
 
 from onnxjit import errors
-from onnxjit.providers.cuda import Block, CudaArray, CudaDevice
 from onnxjit.providers.interface import Port
 from onnxjit.providers.tensorrt_builder import LOGGER, checked
+from onnxjit.runtime.cuda import CudaDevice
+from onnxjit.runtime.devices import Block, CudaArray, address_of
 
 
 class _Allocator(trt.IOutputAllocator):  # type: ignore[misc]
@@ -66,9 +67,8 @@ class Context:
             checked(context.set_optimization_profile_async(profile, stream), "switch profiles")
         placed = {name: self._placed(name, array) for name, array in inputs.items()}
         for name, array in placed.items():
-            address = array.block.address if isinstance(array, CudaArray) else array.ctypes.data
             checked(context.set_input_shape(name, array.shape), f"set the shape of {name!r}")
-            checked(context.set_tensor_address(name, address), f"bind {name!r}")
+            checked(context.set_tensor_address(name, address_of(array)), f"bind {name!r}")
         for port in self._outputs:
             # Without an address, it cannot write where the last run's result still is.
             checked(context.set_tensor_address(port.name, 0), f"unbind {port.name!r}")

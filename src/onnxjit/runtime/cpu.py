@@ -13,7 +13,7 @@ import numpy as np
 from onnxjit import errors
 from onnxjit.runtime import cpu_features
 
-X86, ARM = "x86_64", "aarch64"
+X86, ARM, NVPTX = "x86_64", "aarch64", "nvptx64"
 
 _SSE4 = frozenset({"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"})
 _AVX2 = _SSE4 | {"avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt"}
@@ -44,6 +44,10 @@ class Target:
     features: frozenset[str]
 
     @property
+    def is_gpu(self) -> bool:
+        return self.architecture == NVPTX
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.features >= _AVX512 else 32 if self.features >= _AVX2 else 16
 
@@ -70,7 +74,7 @@ class Target:
 
     @property
     def widens_halves(self) -> bool:
-        return self.architecture == ARM or "f16c" in self.features
+        return self.architecture != X86 or "f16c" in self.features
 
     @property
     def is_amd(self) -> bool:

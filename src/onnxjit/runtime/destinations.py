@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
+from onnxjit.runtime.devices import AnyArray, CudaArray
 from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.program import Program
 from onnxjit.runtime.signature import NodeArg
 from onnxjit.runtime.variant import Feed
 
-Destinations: TypeAlias = Mapping[int, NDArray[Any]]
+Destinations: TypeAlias = Mapping[int, AnyArray]
 Offers: TypeAlias = Mapping[int, tuple[NDArray[Any], bool]]
 """For some of a program's outputs: an array of its dtype and rank, and whether to write there.
 
@@ -29,9 +30,9 @@ def check(into: Destinations, outputs: Sequence[NodeArg]) -> None:
             raise errors.InvalidArgument(
                 f"there is no output at position {position}: the model has {len(outputs)}"
             )
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, np.ndarray | CudaArray):
             raise _refusal(outputs[position], f"is a {type(array).__name__}, not an array")
-        if not array.flags.writeable:
+        if isinstance(array, np.ndarray) and not array.flags.writeable:
             raise _refusal(outputs[position], "is read-only")
 
 
@@ -43,8 +44,10 @@ def offers(into: Destinations, feed: Feed, program: Program, forms: Sequence[Out
         for array in (value if isinstance(value, list) else [value])
         if isinstance(array, np.ndarray)
     ]
-    offered = {}
-    for position, array in into.items():
+    offered, arrays = {}, {n: array for n, array in into.items() if isinstance(array, np.ndarray)}
+    if len(arrays) < len(into):
+        return {}
+    for position, array in arrays.items():
         if forms[position] != "tensor":
             return {}
         number = program.endings[sum(map(_result_count, forms[:position]))]
@@ -52,7 +55,7 @@ def offers(into: Destinations, feed: Feed, program: Program, forms: Sequence[Out
         port = program.outputs[number]
         if port.is_late or (port.dtype, port.rank) != (array.dtype, array.ndim):
             return {}
-        others = [*sources, *(other for n, other in into.items() if n != position)]
+        others = [*sources, *(other for n, other in arrays.items() if n != position)]
         is_plain = array.flags.c_contiguous and array.flags.aligned and array.dtype != object
         offered[number] = array, is_plain and not any(np.may_share_memory(array, o) for o in others)
     return offered
@@ -62,7 +65,7 @@ def deliver(results: list[Any], into: Destinations, outputs: Sequence[NodeArg]) 
     """Copy what was not written in place, and put the caller's arrays among the results."""
     for position, array in into.items():
         result = results[position]
-        if not isinstance(result, np.ndarray):
+        if not isinstance(result, np.ndarray | CudaArray):
             raise _refusal(outputs[position], "cannot be used, because the output is no tensor")
         if (array.dtype, array.shape) != (result.dtype, result.shape):
             raise _refusal(
@@ -72,7 +75,7 @@ def deliver(results: list[Any], into: Destinations, outputs: Sequence[NodeArg]) 
             )
     for position, array in into.items():
         if results[position] is not array:
-            np.copyto(array, results[position])
+            array[...] = results[position]
             results[position] = array
 
 

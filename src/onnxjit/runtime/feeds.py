@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
+from onnxjit.runtime import devices
+from onnxjit.runtime.devices import CudaArray
 from onnxjit.runtime.host.boxes import box
 from onnxjit.runtime.signature import NodeArg, Signature
 from onnxjit.runtime.values import OrtValue
@@ -39,7 +41,7 @@ def check_feed(signature: Signature, feed: Mapping[str, Any]) -> Feed:
 def arguments(feed: Feed, variant: Variant) -> dict[str, NDArray[Any]]:
     """An array for each parameter of the variant's program."""
     return {
-        name: value if isinstance(value, np.ndarray) else box(value)
+        name: np.asarray(value) if isinstance(value, np.ndarray | CudaArray) else box(value)
         for name, value in feed.items()
         if name not in variant.values
     }
@@ -73,7 +75,8 @@ def _unshared(value: Any) -> Any:
 def _check_value(arg: NodeArg, value: Any) -> Any:
     match arg.kind, value:
         case "tensor", _:
-            array = _array(arg, value)
+            is_on_device = type(value) is not np.ndarray and devices.is_on_gpu(value)
+            array = _on_device(arg, value) if is_on_device else _array(arg, value)
             _check_shape(arg, array.shape)
             return array
         case "seq", list() | tuple():
@@ -108,6 +111,16 @@ def _array(arg: NodeArg, value: Any) -> NDArray[Any]:
     if array.dtype != arg.dtype and array.dtype.newbyteorder() != arg.dtype:
         raise _wrong_type(arg, f"an array of {array.dtype}, not of {arg.dtype}")
     return np.require(array, arg.dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"])
+
+
+def _on_device(arg: NodeArg, value: Any) -> CudaArray:
+    try:
+        array = devices.from_dlpack(value)
+    except (TypeError, BufferError) as failure:
+        raise _wrong_type(arg, f"a {type(value).__name__} that is not one: {failure}") from None
+    if array.dtype != arg.dtype:
+        raise _wrong_type(arg, f"an array of {array.dtype}, not of {arg.dtype}")
+    return array
 
 
 def _as_array(value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from onnxjit import errors
 from onnxjit.runtime import destinations, feeds
 from onnxjit.runtime.compiler_lock import CompilerLock
+from onnxjit.runtime.destinations import Destinations
+from onnxjit.runtime.devices import DeviceProgram
 from onnxjit.runtime.executor import Executor, GuardFailed, cancelled, decline
 from onnxjit.runtime.profile import Profile, Recorder
-from onnxjit.runtime.program import Build, Purpose
+from onnxjit.runtime.program import Build, Program, Purpose
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed
 
@@ -36,8 +38,10 @@ class Control:
 
     cancel: NDArray[np.int64] | None = None
     """One word, which stops the run as soon as it is not 0."""
-    into: Mapping[int, NDArray[Any]] = field(default_factory=dict)
+    into: Destinations = field(default_factory=dict)
     """By position, the caller's own arrays for outputs. They are what the run returns."""
+    kept_on_device: Collection[int] = ()
+    """The positions of further outputs that need not come to the CPU."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,19 @@ class Compiled:
         forms = tuple("tensor" if isinstance(ending, int) else "box" for ending in endings)
         is_plain = not self.purpose.variant.values and self.purpose.forms == forms
         return self.executor.try_run if is_plain and not self.recorder.is_on else decline
+
+
+@dataclass(frozen=True, eq=False)
+class OnDevice:
+    """A whole model on a device. Its inputs and outputs need not pass through the CPU."""
+
+    purpose: Purpose
+    program: DeviceProgram
+    fast_path: FastPath = decline
+
+    def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
+        places = {**dict.fromkeys(control.kept_on_device), **control.into} if control else {}
+        return self.program.run([feed[name] for name in self.program.names], places)
 
 
 @dataclass(frozen=True)
@@ -98,12 +115,12 @@ class ProgramSet(ABC):
         self.recorder = Recorder(is_on=is_profiled)
         self.fast_path: FastPath = decline
         """That of the program which ran last."""
-        self.compiled: tuple[Compiled, ...] = ()
+        self.compiled: tuple[Compiled | OnDevice, ...] = ()
         """The most recently used first. Replaced as a whole, so that reading needs no lock."""
         self._threads, self._flushes_denormals = threads, _flushes_denormals(denormal_as_zero)
 
     @abstractmethod
-    def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build:
+    def _obtain(self, feed: Feed, failed_guard: GuardFailed | None) -> Build | OnDevice:
         """A program for a feed that none in `compiled` serves: after a guard, a fallback."""
 
     def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
@@ -126,18 +143,18 @@ class ProgramSet(ABC):
     def try_run_until(self, feed: Any, cancel: NDArray[np.int64]) -> Any:
         """The fast path, for a run that can be cancelled."""
         for latest in self.compiled[:1]:
-            if self.fast_path is latest.executor.try_run:
+            if isinstance(latest, Compiled) and self.fast_path is latest.executor.try_run:
                 return latest.executor.try_run_until(feed, cancel)
         return None
 
-    def rerun(self, feed: Feed, into: Mapping[int, NDArray[Any]]) -> Rerun | None:
+    def rerun(self, feed: Feed, into: Destinations) -> Rerun | None:
         """The fast path for a feed and destinations that have just served a run."""
-        for latest in self.compiled[:1]:
+        for latest in (each for each in self.compiled[:1] if isinstance(each, Compiled)):
             executor = latest.executor
             # Their owner could change the arrays' shapes, but not those of these views.
-            views = {position: array.view() for position, array in into.items()}
+            views = {n: array.view() for n, array in into.items() if isinstance(array, np.ndarray)}
             offers = destinations.offers(views, feed, executor.program, latest.purpose.forms)
-            is_direct = len(offers) == len(views) and all(direct for _, direct in offers.values())
+            is_direct = len(offers) == len(into) and all(direct for _, direct in offers.values())
             if is_direct and self.fast_path is executor.try_run:
                 return Rerun(self.fast_path, feed, executor.request(None, None, offers), views)
         return None
@@ -151,10 +168,11 @@ class ProgramSet(ABC):
     def drop_arenas(self) -> None:
         self.fast_path = decline
         for compiled in self.compiled:
-            compiled.executor.drop_arenas()
+            if isinstance(compiled, Compiled):
+                compiled.executor.drop_arenas()
 
-    def _program_for(self, feed: Feed, failed_guard: GuardFailed | None) -> Compiled:
-        def find() -> Compiled | None:
+    def _program_for(self, feed: Feed, failed_guard: GuardFailed | None) -> Compiled | OnDevice:
+        def find() -> Compiled | OnDevice | None:
             is_fallback = failed_guard is not None
             fitting = (c for c in self.compiled if c.purpose.serves(feed, is_fallback=is_fallback))
             return next(fitting, None)
@@ -171,14 +189,16 @@ class ProgramSet(ABC):
                 compiling.release()
         return found
 
-    def _add(self, build: Build) -> Compiled:
-        purpose, program = build
-        executor = Executor(program, self._threads, flushes_denormals=self._flushes_denormals)
-        compiled = Compiled(purpose, executor, self.recorder)
+    def _add(self, build: Build | OnDevice) -> Compiled | OnDevice:
+        compiled = build if isinstance(build, OnDevice) else self._loaded(*build)
         self._put_first(compiled)
         return compiled
 
-    def _put_first(self, compiled: Compiled) -> None:
+    def _loaded(self, purpose: Purpose, program: Program) -> Compiled:
+        executor = Executor(program, self._threads, flushes_denormals=self._flushes_denormals)
+        return Compiled(purpose, executor, self.recorder)
+
+    def _put_first(self, compiled: Compiled | OnDevice) -> None:
         others = (other for other in self.compiled if other is not compiled)
         self.compiled = (compiled, *others)[:MOST_PROGRAMS]
 

@@ -85,6 +85,12 @@ class Signature:
     def output_positions(self) -> dict[str, int]:
         return {arg.name: position for position, arg in enumerate(self.outputs)}
 
+    @property
+    def is_numeric(self) -> bool:
+        """Whether all inputs and outputs are tensors of numbers."""
+        args = (*self.feedable.values(), *self.outputs)
+        return all(arg.type.startswith("tensor(") and arg.dtype_name != "object" for arg in args)
+
     def input_named(self, name: str) -> NodeArg:
         if name not in self.feedable:
             raise errors.InvalidArgument(

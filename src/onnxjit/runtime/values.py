@@ -1,4 +1,4 @@
-"""`OrtValue` and `OrtDevice`: ONNX Runtime's wrappers, here around NumPy's arrays."""
+"""`OrtValue` and `OrtDevice`: ONNX Runtime's wrappers, here around NumPy's arrays or a GPU's."""
 
 from __future__ import annotations
 
@@ -6,13 +6,26 @@ import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from onnxjit import errors
+from onnxjit.runtime.devices import (
+    AnyArray,
+    Block,
+    CudaArray,
+    address_of,
+    from_dlpack,
+    gpu_named,
+    is_on_gpu,
+    on_gpu,
+)
 from onnxjit.runtime.signature import dtype_named
+
+if TYPE_CHECKING:
+    from onnxjit.runtime.cuda import CudaDevice
 
 ElementType: TypeAlias = DTypeLike | int
 """NumPy's dtype, or the number that `onnx.TensorProto` has for it."""
@@ -33,18 +46,17 @@ _PACKED = ("uint4", "int4", "float4_e2m1fn", "uint2", "int2")
 
 @dataclass(frozen=True)
 class OrtDevice:
-    """Every value lies in the CPU's memory."""
+    gpu: int | None = None
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> OrtDevice:
-        require_cpu(ort_device_name)
-        return OrtDevice()
+        return OrtDevice(None if gpu_named(ort_device_name, device_id) is None else device_id)
 
     def device_id(self) -> int:
-        return 0
+        return self.gpu or 0
 
     def device_type(self) -> int:
-        return 0
+        return int(self.gpu is not None)
 
 
 class OrtValue:
@@ -58,11 +70,11 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, array: NDArray[Any], /, device_type: str = "cpu", device_id: int = 0
     ) -> OrtValue:
-        """Only an array that is not contiguous, aligned and in native byte order is copied."""
-        require_cpu(device_type)
-        array = np.asarray(array)
+        """On the CPU, it copies only what is not contiguous, aligned and in native byte order."""
+        gpu, array = gpu_named(device_type, device_id), np.asarray(array)
         dtype = object if array.dtype.kind in "SUT" else array.dtype.newbyteorder("=")
-        return cls(np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"]))
+        array = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        return cls(on_gpu(array, gpu) if gpu else array)
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(
@@ -82,53 +94,60 @@ class OrtValue:
         device_type: str = "cpu",
         device_id: int = 0,
     ) -> OrtValue:
-        require_cpu(device_type)
-        return cls(np.zeros(shape, _plain_dtype(element_type)))
+        zeros = np.zeros(shape, _plain_dtype(element_type))
+        return cls.ortvalue_from_numpy(zeros, device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
+        if is_on_gpu(data):
+            return cls(from_dlpack(data))
         return cls.ortvalue_from_numpy(np.from_dlpack(data))
 
     def numpy(self) -> NDArray[Any]:
-        if not isinstance(self.content, np.ndarray):
+        """From a GPU, it is a copy."""
+        return np.asarray(self.tensor)
+
+    @property
+    def tensor(self) -> AnyArray:
+        if not isinstance(self.content, np.ndarray | CudaArray):
             held = type(self.content).__name__
             raise errors.InvalidArgument(f"this OrtValue holds no tensor, but a {held}")
         return self.content
 
     def update_inplace(self, data: NDArray[Any] | OrtValue) -> None:
-        own, new = self.numpy(), np.asarray(data)
+        own, new = self.tensor, data.tensor if isinstance(data, OrtValue) else np.asarray(data)
         if new.size != own.size or not np.can_cast(new.dtype, own.dtype, "equiv"):
             raise errors.InvalidArgument(
                 f"expected {own.size} elements of {own.dtype}, got {new.size} of {new.dtype}"
             )
-        own[...] = new.reshape(own.shape)
+        own[...] = new if new.shape == own.shape else np.asarray(new).reshape(own.shape)
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self.tensor.shape)
 
     def element_type(self) -> int:
-        return _DTYPE_NAMES.index(self.numpy().dtype.name) + 1
+        return _DTYPE_NAMES.index(self.tensor.dtype.name) + 1
 
     def data_type(self) -> str:
         if self.is_tensor_sequence() and self.content:
             return f"seq({OrtValue(self.content[0]).data_type()})"
-        name = self.numpy().dtype.name
+        name = self.tensor.dtype.name
         return f"tensor({_ONNX_SPELLINGS.get(name, name.replace('_', ''))})"
 
     def data_ptr(self) -> int:
-        return self.numpy().ctypes.data
+        return address_of(self.tensor)
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self.tensor.nbytes
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cuda" if isinstance(self.content, CudaArray) else "cpu"
 
     def has_value(self) -> bool:
         return self.content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self.content, np.ndarray)
+        return isinstance(self.content, np.ndarray | CudaArray)
 
     def is_sparse_tensor(self) -> bool:
         return False
@@ -138,16 +157,18 @@ class OrtValue:
         return isinstance(items, list) and all(isinstance(item, np.ndarray) for item in items)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(self.tensor, dtype, copy=copy)
 
     def __dlpack__(self, **settings: Any) -> Any:
-        return self.numpy().__dlpack__(**settings)
+        return self.tensor.__dlpack__(**settings)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self.tensor.__dlpack_device__()
 
 
-def value_at(address: int, element_type: ElementType, shape: Sequence[int]) -> OrtValue:
+def value_at(
+    address: int, element_type: ElementType, shape: Sequence[int], gpu: CudaDevice | None = None
+) -> OrtValue:
     """A view of memory that the caller owns, and must keep alive."""
     dtype = _plain_dtype(element_type)
     if any(size < 0 for size in shape):
@@ -157,13 +178,10 @@ def value_at(address: int, element_type: ElementType, shape: Sequence[int]) -> O
         return OrtValue(np.empty(shape, dtype))
     if address <= 0:
         raise errors.InvalidArgument(f"a buffer cannot lie at the address {address}")
+    if gpu is not None:
+        return OrtValue(CudaArray(Block(gpu, int(address)), dtype, tuple(map(int, shape))))
     memory = (ctypes.c_char * length).from_address(int(address))
     return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(shape))
-
-
-def require_cpu(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise errors.InvalidArgument(f"values lie on the device 'cpu', not on {device_type!r}")
 
 
 def _plain_dtype(element_type: ElementType) -> np.dtype[Any]:

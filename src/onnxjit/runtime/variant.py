@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit.runtime.signature import Signature
 
 Feed: TypeAlias = Mapping[str, Any]
-"""Checked inputs: arrays, lists of arrays and dicts. An absent optional has no entry."""
+"""Checked inputs: arrays (perhaps on a GPU), lists of arrays and dicts; no absent optional."""
 Outline: TypeAlias = tuple[int | None, ...]
 """A shape in which None stands for any size."""
 
@@ -39,7 +40,7 @@ class Variant:
             feed.keys() == self.given
             and all(_has_outline(feed[name], shape) for name, shape in self.shapes.items())
             and all(feed[name].shape[axis] > 1 for name, axis in self.plural)
-            and all(_is_same(feed[name], value) for name, value in self.values.items())
+            and all(_is_same(np.asarray(feed[name]), value) for name, value in self.values.items())
             and all(_ranks(feed[name]) <= ranks for name, ranks in self.element_ranks.items())
         )
 

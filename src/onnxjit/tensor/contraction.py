@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnxjit import dims, errors
-from onnxjit.dims import Size
+from onnxjit.dims import Index, Shape, Size
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, constant, node
 from onnxjit.tensor.dtypes import F64, I32, Array, is_float, is_integer
-from onnxjit.tensor.movement import broadcast_shapes, expand, full, reshape, squeeze, unsqueeze
+from onnxjit.tensor.movement import (
+    broadcast_shapes,
+    expand,
+    full,
+    pad,
+    remap,
+    reshape,
+    squeeze,
+    unsqueeze,
+)
 from onnxjit.tensor.pointwise import cast
 from onnxjit.tensor.scope import require, require_equal
 
@@ -45,6 +55,16 @@ class Conv(Contraction):
     def source_pixel(self, pixel: Sequence[Size], tap: Sequence[Size]) -> tuple[Size, ...]:
         axes = zip(pixel, self.strides, tap, self.dilations, self.before, strict=True)
         return tuple(at * stride + step * gap - shift for at, stride, step, gap, shift in axes)
+
+    def patches(self, shape: Shape, x: Tensor, weights: Tensor, fill: Tensor) -> Tensor:
+        """What the filters meet at each pixel of a result of `shape`: [N, *space, *kernel, C]."""
+        padded = pad(x, [0, *self.before, 0], [0, *self.after, 0], fill)
+
+        def read(index: Index) -> Index:
+            place = self.source_pixel(index[1 : x.rank - 1], index[x.rank - 1 : -1])
+            return index[0], *map(operator.add, place, self.before), index[-1]
+
+        return remap(padded, (*shape[:-1], *weights.shape[:-2], x.shape[-1]), read)
 
     def evaluate(self, at: Evaluation, /, x: Array, weights: Array, fill: Array) -> Array:
         wide = F64 if is_float(at.dtype) else at.dtype

@@ -77,7 +77,8 @@ def _is_close(got: NDArray[Any], expected: NDArray[Any]) -> bool:
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return False
     if expected.dtype.kind == "f":
-        slack = _FLOAT_TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        tolerance = max(_FLOAT_TOLERANCE, 4 * float(np.finfo(expected.dtype).eps))
+        slack = tolerance * float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
         return np.allclose(got, expected, 0, slack, equal_nan=True)
     if expected.dtype.kind in "iu" and expected.itemsize == 1:
         return np.allclose(got, expected, 0, 1)

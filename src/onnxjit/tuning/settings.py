@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from onnxjit import errors
-from onnxjit.environment import CPU_PROVIDER
+from onnxjit.environment import CPU_PROVIDER, providers_before_cpu
 from onnxjit.options import provider_entry
 from onnxjit.tuning.cpu import CHOICES
 from onnxjit.tuning.results import Format, merged
@@ -58,13 +59,23 @@ def winners_among(results: Iterable[Any], cpu: str, *, is_strict: bool = False) 
     """Results that do not fit are reported: with a warning, or strictly with an error."""
     found = []
     for stored in results:
-        try:
+        with reporting_misfits(is_strict=is_strict):
             found.append(format_for(cpu).read(stored))
-        except errors.InvalidArgument as problem:
-            if is_strict:
-                raise
-            warnings.warn(str(problem), UserWarning, stacklevel=2)
     return merged(*found)
+
+
+@contextmanager
+def reporting_misfits(*, is_strict: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except errors.InvalidArgument as problem:
+        if is_strict:
+            raise
+        warnings.warn(str(problem), UserWarning, stacklevel=3)
+
+
+def provider_of(stored: Any) -> str:
+    return str(stored.get("ep")) if isinstance(stored, dict) else ""
 
 
 def parse_results(text: str) -> list[Any]:
@@ -76,9 +87,15 @@ def parse_results(text: str) -> list[Any]:
     return results if isinstance(results, list) else [results]
 
 
-def winners_for(cpu: str, entries: Mapping[str, str], metadata: Mapping[str, str]) -> Winners:
+def stored_results(entries: Mapping[str, str], metadata: Mapping[str, str]) -> list[Any]:
     """Those that a session's config entries give, and then those that its model holds."""
+    texts = filter(None, (entries.get(RESULTS_ENTRY), metadata.get(METADATA_KEY)))
+    return [results for text in texts for results in parse_results(text)]
+
+
+def winners_for(cpu: str, entries: Mapping[str, str], metadata: Mapping[str, str]) -> Winners:
     if not Settings.of(entries).uses_winners:
         return {}
-    texts = filter(None, (entries.get(RESULTS_ENTRY), metadata.get(METADATA_KEY)))
-    return winners_among((results for text in texts for results in parse_results(text)), cpu)
+    others = providers_before_cpu(entries)
+    stored = stored_results(entries, metadata)
+    return winners_among((each for each in stored if provider_of(each) not in others), cpu)

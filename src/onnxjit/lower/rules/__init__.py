@@ -38,11 +38,11 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))
     for rules in (first, second, [convolutions.pad_thin_convolution, requantize.fold_output_scale]):
-        block = rewrite(block, partial(_first_that_applies, rules))
+        block = rewrite(block, partial(first_that_applies, rules))
     return block
 
 
-def _first_that_applies(
+def first_that_applies(
     rules: Sequence[Rule], tensor: Tensor, sources: Sequence[Tensor]
 ) -> Tensor | None:
     if tensor.is_fixed:

@@ -90,22 +90,11 @@ def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tenso
         return T.reduce("add", T.unsqueeze(left, -2) * right, [-1], keepdims=False)
     if op.groups > 1:
         return None
-    space = left.rank - 2
-    padded = T.pad(left, [0, *op.before, 0], [0, *op.after, 0], sources[2])
-
-    def read(index: dims.Index) -> dims.Index:
-        place = op.source_pixel(index[1 : 1 + space], index[2 + space : -1])
-        return (
-            index[0],
-            *(at + shift for at, shift in zip(place, op.before, strict=True)),
-            index[-1],
-        )
-
-    windows = T.remap(padded, (*contraction.shape[:-1], 1, *right.shape[:-1]), read)
+    windows = T.unsqueeze(op.patches(contraction.shape, *sources), left.rank - 1)
     weights = T.move_axis(right, -1, 0)
     if weights.is_fixed:
         weights = T.constant(evaluate_fixed(weights))
-    return T.reduce("add", windows * weights, range(2 + space, windows.rank), keepdims=False)
+    return T.reduce("add", windows * weights, range(left.rank, windows.rank), keepdims=False)
 
 
 def one_row_as_a_sum(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:

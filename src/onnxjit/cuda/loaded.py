@@ -1,0 +1,65 @@
+"""A planned procedure whose weights are on the GPU. It holds for all sizes."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from onnxjit import errors
+from onnxjit.cuda import driver
+from onnxjit.cuda.gpu import Gpu
+from onnxjit.cuda.products import Product
+from onnxjit.dims import Symbol
+from onnxjit.kernels.library import LibraryProduct
+from onnxjit.kernels.nest import Nest
+from onnxjit.lower import steps as S
+from onnxjit.plan.segments import plan
+from onnxjit.runtime.devices import Block
+from onnxjit.tensor.indexing import out_of_range
+
+_REPORT_WORDS = 3
+"""Whether an index was out of range, that index, and its limit."""
+
+
+class Loaded:
+    def __init__(self, gpu: Gpu, procedure: S.Procedure, symbols: frozenset[Symbol]) -> None:
+        self.procedure = procedure
+        [segment] = plan(procedure, symbols, parallel=bool(gpu.side_streams))
+        self.stages, self.allocations = segment.stages, segment.allocations
+        self.kernels: dict[S.Launch, Nest | Product] = {}
+        """In an order in which the steps can run."""
+        product = cache(Product)
+        for step in segment.steps:
+            assert isinstance(step, S.Launch) and isinstance(step.kernel, Nest | LibraryProduct)
+            self.kernels[step] = (
+                step.kernel if isinstance(step.kernel, Nest) else product(step.kernel)
+            )
+
+        self.operands = dict.fromkeys(x for step in self.kernels for x in step.operands)
+        self.words: dict[S.Operand, int] = {}
+        """Of the operands that are not in the arena."""
+        self._weights: list[Block] = []
+        self._messages = [x for x in self.operands if isinstance(x, S.IndexMessage)]
+        for operand in self.operands:
+            if isinstance(operand, S.Immediate):
+                self.words[operand] = operand.bits
+            elif isinstance(operand, S.Buffer) and operand.contents is not None:
+                self._weights.append(gpu.weight(operand.contents))
+                self.words[operand], operand.contents = self._weights[-1].address, None
+        if self._messages:
+            self._reports = driver.MappedWords(_REPORT_WORDS * len(self._messages))
+        for number, message in enumerate(self._messages):
+            self.words[message] = self._reports.address + 8 * _REPORT_WORDS * number
+
+    @property
+    def may_fail(self) -> bool:
+        return bool(self._messages)
+
+    def take_failure(self) -> errors.Error | None:
+        """What the kernels of a finished run have reported."""
+        if not self._messages or not self._reports.array.any():
+            return None
+        reports = self._reports.array.reshape(-1, _REPORT_WORDS).tolist()
+        self._reports.array[:] = 0
+        number, (_, index, limit) = next(pair for pair in enumerate(reports) if pair[1][0])
+        problem = "".join(map(str, out_of_range(index, limit)))
+        return errors.InvalidArgument(f"{self._messages[number].origin}: {problem}")

@@ -1,0 +1,174 @@
+"""Rewrites of primitives that suit a GPU. Each rule gives a replacement, or None."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from functools import partial
+
+import numpy as np
+
+from onnxjit import tensor as T
+from onnxjit.lower.rules import algebra, division, first_that_applies, reductions
+from onnxjit.tensor import Block, Tensor
+from onnxjit.tensor.contraction import Contraction, Conv, MatMul
+from onnxjit.tensor.core import Parameter, node
+from onnxjit.tensor.dtypes import F16, U16
+from onnxjit.tensor.movement import View
+from onnxjit.tensor.pointwise import is_call
+from onnxjit.tensor.precision import demote
+from onnxjit.tensor.traversal import evaluate_fixed, rewrite, walk_block
+from onnxjit.tensor.widening import widen
+
+_LEAST_SCALE = 2**-10
+
+
+def apply_rules(block: Block, *, in_halves: bool) -> Block:
+    """`in_halves` rounds the operands of float32 contractions to float16."""
+    rules = [algebra.one_hot_as_gather, scale_after_product, depthwise_as_sums]
+    block = rewrite(block, partial(first_that_applies, rules))
+    block = merge_siblings(block)
+    block = widen(multiply_halves(block, [F16, *[T.F32] * in_halves]), converts_halves=True)
+    rules = [
+        partial(division.divide_by_multiplying, division.only_approximated(block)),
+        reductions.reduce_rows_first,
+    ]
+    return rewrite(block, partial(first_that_applies, rules))
+
+
+def scale_after_product(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """Exporters scale queries and keys, where a kernel that reads the scores does it for free."""
+    if not isinstance(product.op, MatMul) or not T.is_float(product.dtype) or sources[1].is_fixed:
+        return None
+    operands, (left, right) = zip(*map(_unscaled, sources), strict=True)
+    if left == right == 1:
+        return None
+    sums = T.promote(node(product.op, operands, product.shape, product.dtype))
+    return demote(sums * (left * right), product.dtype)
+
+
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    if isinstance(x.op, View):
+        source, scale = _unscaled(x.sources[0])
+        return node(x.op, [source], x.shape, x.dtype), scale
+    for source, other in (x.sources, x.sources[::-1]) if is_call(x, "mul") else ():
+        scale = T.uniform_value(other) or 0
+        if _LEAST_SCALE <= scale <= 1 and source.shape == x.shape:
+            return source, scale
+    return x, 1
+
+
+def depthwise_as_sums(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """A filter that meets one channel waits for memory, and so is best fused with what follows."""
+    if not isinstance(conv.op, Conv) or conv.op.groups == 1 or sources[1].shape[-2] != 1:
+        return None
+    patches, groups = conv.op.patches(conv.shape, *sources), conv.op.groups
+    filters = T.reshape(sources[1], (*sources[1].shape[:-2], groups, conv.shape[-1] // groups))
+    if filters.is_fixed:
+        filters = T.constant(np.ascontiguousarray(evaluate_fixed(filters)))
+    terms = T.promote(T.unsqueeze(patches, -1)) * T.promote(filters)
+    sums = T.reduce("add", terms, range(conv.rank - 1, patches.rank - 1))
+    return demote(T.reshape(sums, conv.shape), conv.dtype)
+
+
+def merge_siblings(block: Block) -> Block:
+    """Products of one input and several weights become one, which keeps more of a GPU busy.
+
+    Each takes its bias along. Where more pointwise work follows, it is fused with later kernels.
+    """
+    tensors = walk_block(block)
+    readers = defaultdict(list)
+    for tensor in tensors:
+        for source in tensor.sources:
+            readers[source].append(tensor)
+    layers: defaultdict[Tensor, dict[Tensor, tuple[Tensor, Tensor | None]]] = defaultdict(dict)
+    for product in filter(_has_weights, tensors):
+        end, *others = readers[product] or [product]
+        is_private = not others and product not in block.results
+        bias = _bias_of(end, product) if is_private else None
+        layers[product.sources[0]][product if bias is None else end] = product, bias
+
+    families = {end: family for family in layers.values() if len(family) > 1 for end in family}
+    inputs: dict[Tensor, Tensor] = {}
+    pieces: dict[Tensor, Tensor] = {}
+
+    def rule(tensor: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+        if _has_weights(tensor):
+            inputs[tensor] = sources[0]
+        if tensor in families and tensor not in pieces:
+            family = families[tensor]
+            x = inputs[family[tensor][0]]
+            pieces.update(zip(family, _merged(x, list(family.values())), strict=True))
+        return pieces.get(tensor)
+
+    return rewrite(block, rule) if families else block
+
+
+def _has_weights(product: Tensor) -> bool:
+    if not isinstance(product.op, MatMul) or product.is_fixed:
+        return False
+    return product.sources[1].is_fixed and product.sources[1].rank == 2
+
+
+def _bias_of(total: Tensor, product: Tensor) -> Tensor | None:
+    if not is_call(total, "add") or total.shape != product.shape:
+        return None
+    biases = (x for x in total.sources if x.is_fixed and x.shape == product.shape[-1:])
+    return next(biases, None)
+
+
+def _merged(x: Tensor, layers: Sequence[tuple[Tensor, Tensor | None]]) -> list[Tensor]:
+    matrices = [evaluate_fixed(product.sources[1]) for product, _ in layers]
+    whole = T.matmul(x, T.constant(np.concatenate(matrices, 1)))
+    if any(bias is not None for _, bias in layers):
+        biases = [
+            -np.zeros_like(matrix[0]) if bias is None else evaluate_fixed(bias)
+            for matrix, (_, bias) in zip(matrices, layers, strict=True)
+        ]
+        whole += T.constant(np.concatenate(biases))
+    widths = [matrix.shape[1] for matrix in matrices]
+    return [T.narrow(whole, -1, sum(widths[:n]), width) for n, width in enumerate(widths)]
+
+
+def multiply_halves(block: Block, dtypes: Container[T.DType]) -> Block:
+    """Contractions of these types read the bits of float16, and sum in float32.
+
+    What they read is rounded for its other readers too, so that it is stored once.
+    """
+
+    def is_chosen(tensor: Tensor) -> bool:
+        return isinstance(tensor.op, Contraction) and tensor.dtype in dtypes and not tensor.is_fixed
+
+    operands = (x for tensor in filter(is_chosen, walk_block(block)) for x in tensor.sources)
+    rounded = {x for x in map(_base, operands) if not x.is_fixed and x not in block.results}
+    bits: dict[Tensor, Tensor] = {}
+
+    def halves(x: Tensor) -> Tensor:
+        if x not in bits:
+            if isinstance(x.op, View):
+                bits[x] = node(x.op, [halves(x.sources[0])], x.shape, U16)
+            else:
+                bits[x] = T.bitcast(T.cast(x, F16), U16)
+        return bits[x]
+
+    def rule(tensor: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+        if is_chosen(tensor):
+            sums = node(tensor.op, list(map(halves, sources)), tensor.shape, T.F32)
+            new = demote(sums, tensor.dtype)
+        elif tensor in rounded and not isinstance(tensor.op, Parameter):
+            new = node(tensor.op, sources, tensor.shape, tensor.dtype)
+        else:
+            return None
+        if tensor not in rounded:
+            return new
+        decoded = T.cast(T.bitcast(halves(new), F16), tensor.dtype)
+        bits[decoded] = bits[new]
+        return decoded
+
+    return rewrite(block, rule) if any(map(is_chosen, walk_block(block))) else block
+
+
+def _base(x: Tensor) -> Tensor:
+    while isinstance(x.op, View):
+        x = x.sources[0]
+    return x

@@ -1,0 +1,43 @@
+"""A GPU made of this CPU, for the CUDA provider's tests.
+
+Each kernel is assembled by NVIDIA's `ptxas`, and then run from its LLVM text. cuBLAS and cuDNN are
+NumPy. Work happens as it is enqueued, so this shows neither races between streams nor speed.
+"""
+
+import importlib
+import sys
+from contextlib import contextmanager
+
+import pytest
+from plan_verifier import verify
+
+from simulated_gpu import driver, libraries
+
+
+@contextmanager
+def installed():
+    memory, kernels, blas, dnn, loaded = (
+        importlib.import_module(f"onnxjit.{name}")
+        for name in ("runtime.cuda", "cuda.driver", "cuda.blas", "cuda.dnn", "cuda.loaded")
+    )
+    gpu, plan = driver.Gpu(), loaded.plan
+
+    def verified_plan(procedure, known, **options):
+        segments = plan(procedure, known, **options)
+        verify(procedure, segments)
+        return segments
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(memory, "cudart", gpu)
+        patch.setattr(kernels, "cudart", gpu)
+        patch.setattr(kernels, "driver", gpu)
+        patch.setattr(kernels.llvm, "ptx", driver.remembering(kernels.llvm.ptx))
+        patch.setattr(blas, "lt", libraries.CublasLt(gpu))
+        patch.setattr(blas, "cublas", libraries.Cublas(gpu))
+        patch.setitem(sys.modules, "cudnn", libraries.Cudnn(gpu))
+        patch.setattr(dnn.pathfinder, "load_nvidia_dynamic_lib", lambda name: None)
+        patch.setattr(loaded, "plan", verified_plan)
+        try:
+            yield gpu
+        finally:
+            memory.shared_device.cache_clear()
