@@ -204,7 +204,7 @@ def _largest_size(x):
     return dims.typical(dims.substitute(x.size, dict.fromkeys(map(dims.symbol, "abc"), 24)))
 
 
-def check_composition(seed, log):
+def check_composition(seed, log, composing=Composer, compiling=Compiled):
     """`log` gains a description of the graph."""
     chance = random.Random(seed)
     pick = chance.choice
@@ -214,13 +214,13 @@ def check_composition(seed, log):
     target = target if targets.can_run(target) else targets.host()
 
     def function(*parameters):
-        composer = Composer(seed, parameters)
+        composer = composing(seed, parameters)
         results = composer.compose()
         log.extend([target.cpu, *map(str, parameters), *composer.log])
         log.append(f"results: {[composer.pool.index(x) for x in results]}")
         return results
 
-    compiled = Compiled(function, *inputs, target=target)
+    compiled = compiling(function, *inputs, target=target)
     for _ in range(5):
         sizes = {name: pick(_RUN_TIME_SIZES) for name in "abc"}
         log.append(str(sizes))

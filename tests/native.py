@@ -82,10 +82,11 @@ class Compiled:
             self.block = scope.block(
                 parameters, [results] if isinstance(results, T.Tensor) else results
             )
-            self.program = compile_block(
-                self.block, target=target, precision=precision, tuner=tuner
-            )
+            self.program = self.compile(target=target, precision=precision, tuner=tuner)
         self._executors = {}
+
+    def compile(self, **settings):
+        return compile_block(self.block, **settings)
 
     @property
     def kernels(self):

@@ -11,6 +11,7 @@ from onnx import helper
 from onnx.backend import base
 
 from onnxjit import errors
+from onnxjit.environment import CUDA_PROVIDER, get_available_providers
 from onnxjit.ops.registry import NEWEST_OPSETS
 from onnxjit.options import SessionOptions
 from onnxjit.session import InferenceSession
@@ -35,7 +36,8 @@ class PreparedModel(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        kind = device.partition(":")[0]
+        return kind == "CPU" or (kind == "CUDA" and CUDA_PROVIDER in get_available_providers())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -45,10 +47,12 @@ class Backend(base.Backend):
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> PreparedModel:
         """`model` is a `ModelProto`, bytes or a path. Keywords set `SessionOptions`."""
         if not cls.supports_device(device):
-            raise errors.InvalidArgument(f"the device {device!r} is not available, only 'CPU'")
+            raise errors.InvalidArgument(f"the device {device!r} is not available")
+        kind, _, number = device.partition(":")
+        providers = [(CUDA_PROVIDER, {"device_id": number or 0})] if kind == "CUDA" else None
         settings = {key: value for key, value in kwargs.items() if hasattr(SessionOptions, key)}
         source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
-        return PreparedModel(InferenceSession(source, SessionOptions(**settings)))
+        return PreparedModel(InferenceSession(source, SessionOptions(**settings), providers))
 
     @classmethod
     def run_node(

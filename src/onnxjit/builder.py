@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from onnxjit import custom, errors
+from onnxjit import custom
 from onnxjit.compiler import compile_block
 from onnxjit.environment import providers_before_cpu
 from onnxjit.graph.dump_settings import dump_settings
@@ -76,12 +76,11 @@ class Builder:
     def build_for_session(
         self, feed: Feed | None, *, is_fallback: bool = False
     ) -> Build | OnDevice:
-        if self._backend is None:
-            return self.build(feed, is_fallback=is_fallback)
-        with self._traced(feed, default(), is_fallback) as (purpose, block):
-            if reason := self._backend.obstacle(walk_block(block)):
-                raise errors.EPFail(f"the model cannot run on the GPU for these inputs: {reason}")
-            return OnDevice(purpose, self._backend.program_for(block))
+        if self._backend is not None:
+            with self._traced(feed, default(), is_fallback) as (purpose, block):
+                if self._backend.takes(walk_block(block)):
+                    return OnDevice(purpose, self._backend.program_for(block))
+        return self.build(feed, is_fallback=is_fallback)
 
     @contextmanager
     def _traced(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 
-CPU_PROVIDER = "CPUExecutionProvider"
+CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 CHANNEL_BLOCK = "ONNXJIT_ORT_CHANNEL_BLOCK"
 """The variable that says how an .ort file's weights were reordered, where it does not."""
 PROVIDERS_ENTRY = "onnxjit.providers"
@@ -14,7 +14,7 @@ points through which other packages add theirs."""
 
 _OWN_PROVIDERS = {
     "TensorrtExecutionProvider": ("onnxjit.providers.tensorrt", "tensorrt", "cuda.bindings"),
-    "CUDAExecutionProvider": ("onnxjit.cuda.provider", "cuda.bindings", "nvmath", "cudnn"),
+    CUDA_PROVIDER: ("onnxjit.cuda.provider", "cuda.bindings", "nvmath", "cudnn"),
     "OpenVINOExecutionProvider": ("onnxjit.providers.openvino", "openvino"),
 }
 """The module of each, and then the packages that it needs."""
@@ -58,7 +58,7 @@ def _is_installed(package: str) -> bool:
 
 
 def get_device() -> str:
-    return "GPU" if "CUDAExecutionProvider" in installed_providers() else "CPU"
+    return "GPU" if CUDA_PROVIDER in installed_providers() else "CPU"
 
 
 def disable_telemetry_events() -> None:

@@ -22,7 +22,7 @@ def test_a_lone_node_runs_at_the_opset_that_is_asked_for():
     assert_same(onnxjit.backend.run_node(node, [B], opset_version=11), [B[np.newaxis]])
 
 
-def test_only_the_cpu_is_a_device():
+def test_an_unknown_device_is_refused():
     assert onnxjit.backend.supports_device("CPU")
-    with pytest.raises(onnxjit.InvalidArgument, match="CUDA"):
-        onnxjit.backend.run_model(MODEL, [A, B], "CUDA")
+    with pytest.raises(onnxjit.InvalidArgument, match="NPU"):
+        onnxjit.backend.run_model(MODEL, [A, B], "NPU")

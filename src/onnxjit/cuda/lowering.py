@@ -24,7 +24,8 @@ from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Buffer, Launch, Procedure
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv
-from onnxjit.tensor.core import Parameter
+from onnxjit.tensor.core import Parameter, Sizes
+from onnxjit.tensor.measure import Measure
 from onnxjit.tuning import Tuner
 
 
@@ -34,14 +35,18 @@ def obstacle(tensor: Tensor) -> str | None:
         return "it works on values that are not numbers"
     if tensor.is_fixed or is_expression(tensor) or isinstance(tensor.op, Parameter):
         return None
+    if isinstance(tensor.op, Measure):
+        is_formula = isinstance(tensor.sources[0].op, Sizes)
+        return None if is_formula else "it takes a size from data"
     if isinstance(tensor.op, Contraction):
         return None if T.is_float(tensor.dtype) else "it multiplies matrices of integers"
     return f"the GPU has no kernel for {type(tensor.op).__name__}"
 
 
 def lower_for_gpu(block: Block, target: Target, *, in_halves: bool) -> Procedure:
+    """The symbols that the block defines must be given their values beforehand."""
     with T.tracing():
-        block = apply_rules(block, in_halves=in_halves)
+        block = apply_rules(replace(block, definers=()), in_halves=in_halves)
         return _GpuLowering(block, Weights(), target, Tuner(), block.checks).procedure()
 
 

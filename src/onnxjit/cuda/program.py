@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxjit import dims
 from onnxjit.cuda import trials
 from onnxjit.cuda.gpu import Gpu
 from onnxjit.cuda.loaded import Loaded
@@ -53,8 +54,15 @@ class GpuProgram(DeviceProgram):
         self._dtypes = [result.dtype for result in block.results]
         procedure = lower_for_gpu(block, gpu.target, in_halves=in_halves)
         own = (n for x in block.parameters for n in x.shape if isinstance(n, Symbol))
+        self._formulas = {
+            symbol: formula
+            for definer in block.definers
+            for symbol, formula in zip(
+                definer.op.defines, definer.sources[0].op.sizes(), strict=True
+            )
+        }
         gpu.device.select()
-        self._loaded = Loaded(gpu, procedure, frozenset([*symbols, *own]))
+        self._loaded = Loaded(gpu, procedure, frozenset([*symbols, *own, *self._formulas]))
         self._ready: dict[Hashable, _Ready] = {}
         """The most recently used last."""
 
@@ -125,6 +133,8 @@ class GpuProgram(DeviceProgram):
             for size, actual in zip(parameter.shape, array.shape, strict=True):
                 if isinstance(size, Symbol) and values.setdefault(size, actual) != actual:
                     raise GuardFailed("sizes that have one name in the model differ")
+        for symbol, formula in self._formulas.items():
+            values[symbol] = measuring(values)(dims.clamp(formula, symbol.least, symbol.most))
         return values
 
     def _schedule(self, values: dict[Symbol, int]) -> _Ready:

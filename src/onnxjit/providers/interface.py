@@ -5,6 +5,7 @@ Grouping nodes, exclusion, copies and falling back are done for every provider a
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,6 +88,13 @@ class Backend(ABC):
     @abstractmethod
     def obstacle(self, tensors: Iterable[Tensor]) -> str | None:
         """Why it cannot compute these, if it cannot."""
+
+    def takes(self, tensors: Iterable[Tensor]) -> bool:
+        """Nodes that it accepted can turn out otherwise in the trace for an unusual feed."""
+        if reason := self.obstacle(tensors):
+            message = f"For these inputs, another provider's nodes run on the CPU: {reason}."
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return reason is None
 
     @abstractmethod
     def program_for(self, block: Block, symbols: Sequence[Symbol] = ()) -> DeviceProgram:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -97,12 +96,11 @@ def _trace_for_backend(
         twins = partition.trace_nodes([parameters.get(x, x) for x in inputs])
     named_twins = zip(partition.model.graph.outputs, twins, strict=True)
     computed = {twin: str(value.name) for value, twin in named_twins if not is_fixed(twin)}
-    block = T.Block(tuple(parameters.values()), tuple(computed), tuple(scope.definers), ())
+    block = T.Block(tuple(parameters.values()), tuple(computed), (), ())
     tensors = walk_block(block)
-    if reason := backend.obstacle(tensors):
-        message = f"Nodes of {partition.provider} run on the CPU for these inputs: {reason}."
-        warnings.warn(message, UserWarning, stacklevel=2)
+    if not backend.takes([*tensors, *scope.definers]):
         return partition.trace_nodes(inputs)
+    current_scope().definers += scope.definers
     for condition, check in scope.checks.items():
         current_scope().checks.setdefault(condition, check)
     used = dims.symbols_of(*(size for x in tensors for size in (*x.shape, *x.op.sizes())))

@@ -41,7 +41,7 @@ class CudaDevice(Device):
         self._allocated: set[int] = set()
         self._uploading: list[NDArray[Any]] = []
         self._lock = Lock()
-        weakref.finalize(self, _free, self._allocated).atexit = False
+        weakref.finalize(self, _free, cudart.cudaFree, self._allocated).atexit = False
 
     def select(self) -> None:
         """CUDA has a current device for each thread."""
@@ -140,6 +140,6 @@ def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     return results[0] if results else None
 
 
-def _free(addresses: set[int]) -> None:
+def _free(free: Callable[[int], object], addresses: set[int]) -> None:
     for address in addresses:
-        cudart.cudaFree(address)
+        free(address)
