@@ -10,7 +10,7 @@ from onnxjit.providers.settings import Settings
 
 
 class GpuComposer(Composer):
-    MOVES = tuple(move for move in Composer.MOVES if move not in ("accumulate", "scatter"))
+    MOVES = tuple(move for move in Composer.MOVES if move != "scatter")
 
 
 class GpuCompiled(Compiled):

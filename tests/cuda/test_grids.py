@@ -1,5 +1,7 @@
 """Loop nests on a GPU, at the edges of vectors, warps, teams and blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gpu_sessions import assert_close, check, graph, open_session
@@ -75,6 +77,17 @@ def test_a_sum_of_everything_and_of_nothing():
     check(model, *({"x": floats(length)} for length in (0, *LENGTHS)))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("kind", ["float", "int64"])
+def test_running_totals(kind, axis):
+    model = graph(
+        f"g ({kind}[n, m] x) => ({kind}[n, m] y) {{ y = CumSum(x, a) }}", a=np.array(axis)
+    )
+    shapes = [(1, 1), (5, 31), (3, 32), (130, 33), (2, 1000), (0, 3), (3, 0)]
+    dtype = kind.replace("float", "f4")
+    check(model, *({"x": (floats(*shape) * 9).astype(dtype)} for shape in shapes))
+
+
 def test_pools_and_padding():
     model = graph("""g (float[n, 8, h, w] x) => (float[n, 8, p, q] y, float[n, 8, 1, 1] z) {
         y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]>(x)
@@ -120,9 +133,7 @@ def test_an_index_out_of_range_names_its_node_and_spoils_no_later_run():
 
 def test_counting_in_64_bits(monkeypatch):
     layout = grids.Grid.layout
-    monkeypatch.setattr(
-        grids.Grid, "layout", lambda *given: grids.replace(layout(*given), is_long=True)
-    )
+    monkeypatch.setattr(grids.Grid, "layout", lambda *given: replace(layout(*given), is_long=True))
     model = graph("g (float[n, m] x) => (float[n, m] y) { a = Softmax(x) y = Softmax<axis=0>(a) }")
     check(model, {"x": floats(40, 12)})
 

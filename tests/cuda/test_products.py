@@ -66,6 +66,13 @@ def test_an_ending_costs_at_most_one_kernel(simulation, ending, kernels):
     assert launches(simulation, open_session(layer(ending)), feed) == (1, kernels)
 
 
+@PRECISIONS
+@pytest.mark.parametrize("columns", [255, 257, 264])
+def test_many_columns_of_an_odd_number(columns, options):
+    feed = {"x": floats(3, 256), "r": floats(3, columns)}
+    check(layer("t = Add(p, b) y = Add(t, r)", 256, columns), feed, **options)
+
+
 def test_float32_is_not_rounded_to_tf32():
     x = 1 + np.arange(256 * 256, dtype="f4").reshape(256, 256) * np.float32(2**-22)
     model = graph(
@@ -110,7 +117,7 @@ def test_batches_that_broadcast_and_a_depth_of_nothing():
 def attention(width):
     weights = {f"w{x}": floats(3 * width, 3 * width + n)[:, n:] / 4 for n, x in enumerate("qkv")}
     return graph(
-        f"""g (float[b, s, {3 * width}] x, float[b, 1, 1, s] mask) => (float[b, s, {3 * width}] y) {{
+        f"""g (float[b, s, {3 * width}] x, float[b, 1, 1, s] mask) => (float[b, s, w] y) {{
             q0 = MatMul(x, wq)  q1 = Add(q0, bias)  q2 = Reshape(q1, heads)
             k0 = MatMul(x, wk)                      k2 = Reshape(k0, heads)
             v0 = MatMul(x, wv)  v1 = Add(bias, v0)  v2 = Reshape(v1, heads)
@@ -215,7 +222,9 @@ def test_filters_that_are_an_input():
 
 def test_a_transposed_convolution():
     model = graph(
-        "g (float[n, 4, h, w] x) => (float[n, 6, p, q] y) { y = ConvTranspose<strides=[2, 2]>(x, f) }",
+        """g (float[n, 4, h, w] x) => (float[n, 6, p, q] y) {
+            y = ConvTranspose<strides=[2, 2]>(x, f)
+        }""",
         f=floats(4, 6, 3, 3),
     )
     feed = {"x": floats(2, 4, 5, 7)}

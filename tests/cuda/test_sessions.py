@@ -115,7 +115,7 @@ def test_a_size_that_is_data_is_read_on_the_cpu(gpu):
 def test_the_body_of_a_loop(gpu):
     model = graph(
         """g (float[n, 8] x, int64 trips) => (float[n, 8] y) {
-            y = Loop(trips, , x) <body = step (int64 i, bool go, float[n, 8] h) => (bool more, float[n, 8] next) {
+            y = Loop(trips, , x) <body = step (int64 i, bool go, float[n, 8] h) => (more, next) {
                 more = Identity(go)  p = MatMul(h, w)  next = Tanh(p)
             }>
         }""",

@@ -13,7 +13,8 @@ from onnxjit import errors
 from onnxjit.cuda import driver
 from onnxjit.cuda.blas import Blas
 from onnxjit.cuda.dnn import Dnn
-from onnxjit.cuda.grids import Grid, Layout, Measure
+from onnxjit.cuda.grids import Grid
+from onnxjit.cuda.launchable import Launchable, Layout, Measure
 from onnxjit.cuda.recipes import Call
 from onnxjit.jit.gpu import target_for
 from onnxjit.kernels.nest import Nest
@@ -36,7 +37,7 @@ class Gpu:
         self._arena_bytes = 0
         self._weights: WeakValueDictionary[bytes, Block] = WeakValueDictionary()
         self._grids: dict[Nest, Grid] = {}
-        self._functions: dict[tuple[Grid, Layout], driver.Function] = {}
+        self._functions: dict[tuple[Launchable, Layout], driver.Function] = {}
         self._by_name: dict[str, driver.Function] = {}
 
     def weight(self, array: Array) -> Block:
@@ -69,22 +70,22 @@ class Gpu:
             self._grids[nest] = Grid(nest)
         return self._grids[nest]
 
-    def launcher(self, grid: Grid, layout: Layout, measure: Measure) -> Call:
-        if not (blocks := grid.blocks(layout, measure)):
+    def launcher(self, kernel: Launchable, layout: Layout, measure: Measure) -> Call:
+        if not (blocks := kernel.blocks(layout, measure)):
             return lambda words, stream: None
-        function, slots = self._function(grid, layout), [*grid.pointers, *grid.numbers]
-        sizes = list(map(measure, grid.symbols))
+        function, slots = self._function(kernel, layout), [*kernel.pointers, *kernel.numbers]
+        sizes = list(map(measure, kernel.symbols))
 
         def call(words: Sequence[int], stream: int) -> None:
             function.launch(blocks, layout.threads, [words[slot] for slot in slots] + sizes, stream)
 
         return call
 
-    def _function(self, grid: Grid, layout: Layout) -> driver.Function:
-        if (grid, layout) not in self._functions:
-            routine = grid.routine(layout, self.target)
+    def _function(self, kernel: Launchable, layout: Layout) -> driver.Function:
+        if (kernel, layout) not in self._functions:
+            routine = kernel.routine(layout, self.target)
             if routine.name not in self._by_name:
-                count = len(grid.pointers) + len(grid.numbers) + len(grid.symbols)
+                count = len(kernel.pointers) + len(kernel.numbers) + len(kernel.symbols)
                 self._by_name[routine.name] = driver.Function(routine, count)
-            self._functions[grid, layout] = self._by_name[routine.name]
-        return self._functions[grid, layout]
+            self._functions[kernel, layout] = self._by_name[routine.name]
+        return self._functions[kernel, layout]

@@ -7,12 +7,13 @@ the loops of its reductions, and then those along its row.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeAlias, cast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
 
 from onnxjit import dims
 from onnxjit import jit as k
+from onnxjit.cuda.launchable import Launchable, Layout, Measure
 from onnxjit.dims import Size, Symbol
 from onnxjit.dims.polynomial import terms_of
 from onnxjit.jit import gpu
@@ -25,8 +26,6 @@ from onnxjit.kernels.strides import lane_stride
 from onnxjit.tensor.reduction import identity
 
 Loops: TypeAlias = tuple[Symbol, ...]
-Measure: TypeAlias = Callable[[Size], int]
-"""Gives a size's value in one run."""
 
 WIDEST = 4
 """A thread moves this many elements in one instruction, if their address allows."""
@@ -37,22 +36,7 @@ _MOST_UNROLLED = 8
 _SHORT_PASS, _LONG_PASS = 32, 4096
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How threads divide a nest. Code is compiled for each, and serves all sizes that it fits."""
-
-    threads: int = 128
-    """In a block."""
-    width: int = 1
-    team: int = 1
-    trips: int = 0
-    """If not 0, the most steps of a thread in any pass. They are unrolled, so that what one pass
-    computes is still in registers for the next."""
-    is_long: bool = False
-    """Whether counting takes 64 bits."""
-
-
-class Grid:
+class Grid(Launchable):
     """What holds for a nest at all sizes."""
 
     def __init__(self, nest: Nest) -> None:
@@ -77,9 +61,7 @@ class Grid:
         self.numbers = sorted({part.slot for part in parts if isinstance(part, E.Argument)})
         loops = {*nest.loops, *(loop for fold in E.folds(self.store.value) for loop in fold.loops)}
         used = dims.symbols_of(self.store.offset, *(loop.extent for loop in loops))
-        self._counters = inner | loops
         self.symbols = sorted((used | self.store.value.symbols) - loops, key=lambda s: s.serial)
-        """The kernel's parameters are these slots and symbols, in this order."""
         self._multiples = list(self._multiples_of_a_vector())
 
     def layout(self, measure: Measure, width: int = WIDEST) -> Layout:
@@ -104,16 +86,8 @@ class Grid:
         items = measure(_count(self.shared)) // (layout.width if self.is_across else 1)
         return -(-items * layout.team // layout.threads) * (measure(_count(self.row)) > 0)
 
-    def routine(self, layout: Layout, target: k.Target) -> k.Routine:
-        names = (*self.pointers, *self.numbers, *self.symbols)
-
-        def body(*given: k.Pointer | k.Value) -> None:
-            job = _Parameters(dict(zip(names, given, strict=True)))
-            _Thread(self, layout, cast(Job, job)).emit()
-
-        kinds = [k.PointerTo(k.U8)] * len(self.pointers)
-        hint = "Rows" if self.folds else "Elements"
-        return k.define(hint, target, [*kinds, *[k.I64] * (len(names) - len(kinds))], body)
+    def emit(self, job: Job, layout: Layout) -> None:
+        _Thread(self, layout, job).emit()
 
     def _multiples_of_a_vector(self) -> Iterator[Size]:
         """The sizes that a width must divide, for every vector to be whole and aligned."""
@@ -143,29 +117,6 @@ class Grid:
                     yield factor * dims.product(known)
             elif stride != 0 or offset in written:
                 yield 1
-
-
-class _Parameters:
-    """As much of a `Job` as expressions need."""
-
-    def __init__(self, given: Mapping[object, k.Pointer | k.Value]) -> None:
-        self._given = given
-        self._sizes = k.SizeEvaluator(self.argument)
-
-    def buffer(self, slot: int, dtype: k.DType) -> k.Pointer:
-        return cast(k.Pointer, self._given[slot]).view(dtype)
-
-    def argument(self, slot: int | Symbol) -> k.Value:
-        return cast(k.Value, self._given[slot])
-
-    def size(self, size: Size) -> k.Integer:
-        with k.at_entry():
-            return self._sizes(size)
-
-    def report(self, slot: int, *values: k.Integer) -> None:
-        """Each message has words of its own: a flag, and then the values."""
-        for number, value in enumerate((1, *values)):
-            self.buffer(slot, k.I64)[number] = value
 
 
 class _Thread:

@@ -8,9 +8,12 @@ from onnxjit import errors
 from onnxjit.cuda import driver
 from onnxjit.cuda.gpu import Gpu
 from onnxjit.cuda.products import Product
+from onnxjit.cuda.scans import Scan
 from onnxjit.dims import Symbol
+from onnxjit.kernels.base import Kernel
 from onnxjit.kernels.library import LibraryProduct
 from onnxjit.kernels.nest import Nest
+from onnxjit.kernels.scatter import RunningTotals
 from onnxjit.lower import steps as S
 from onnxjit.plan.segments import plan
 from onnxjit.runtime.devices import Block
@@ -25,14 +28,10 @@ class Loaded:
         self.procedure = procedure
         [segment] = plan(procedure, symbols, parallel=bool(gpu.side_streams))
         self.stages, self.allocations = segment.stages, segment.allocations
-        self.kernels: dict[S.Launch, Nest | Product] = {}
+        prepared = cache(_prepared)
+        launches = (step for step in segment.steps if isinstance(step, S.Launch))
+        self.kernels = {step: prepared(step.kernel) for step in launches}
         """In an order in which the steps can run."""
-        product = cache(Product)
-        for step in segment.steps:
-            assert isinstance(step, S.Launch) and isinstance(step.kernel, Nest | LibraryProduct)
-            self.kernels[step] = (
-                step.kernel if isinstance(step.kernel, Nest) else product(step.kernel)
-            )
 
         self.operands = dict.fromkeys(x for step in self.kernels for x in step.operands)
         self.words: dict[S.Operand, int] = {}
@@ -63,3 +62,12 @@ class Loaded:
         number, (_, index, limit) = next(pair for pair in enumerate(reports) if pair[1][0])
         problem = "".join(map(str, out_of_range(index, limit)))
         return errors.InvalidArgument(f"{self._messages[number].origin}: {problem}")
+
+
+def _prepared(kernel: Kernel) -> Nest | Product | Scan:
+    if isinstance(kernel, LibraryProduct):
+        return Product(kernel)
+    if isinstance(kernel, RunningTotals):
+        return Scan(kernel)
+    assert isinstance(kernel, Nest)
+    return kernel

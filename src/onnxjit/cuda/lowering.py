@@ -24,8 +24,10 @@ from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Buffer, Launch, Procedure
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv
+from onnxjit.tensor.control import Result
 from onnxjit.tensor.core import Parameter, Sizes
 from onnxjit.tensor.measure import Measure
+from onnxjit.tensor.reduction import Accumulate
 from onnxjit.tuning import Tuner
 
 
@@ -33,14 +35,16 @@ def obstacle(tensor: Tensor) -> str | None:
     """Why a GPU cannot compute it, if it cannot."""
     if tensor.dtype == T.OBJECT:
         return "it works on values that are not numbers"
-    if tensor.is_fixed or is_expression(tensor) or isinstance(tensor.op, Parameter):
+    if tensor.is_fixed or is_expression(tensor) or isinstance(tensor.op, Parameter | Accumulate):
         return None
     if isinstance(tensor.op, Measure):
         is_formula = isinstance(tensor.sources[0].op, Sizes)
         return None if is_formula else "it takes a size from data"
     if isinstance(tensor.op, Contraction):
         return None if T.is_float(tensor.dtype) else "it multiplies matrices of integers"
-    return f"the GPU has no kernel for {type(tensor.op).__name__}"
+    if isinstance(tensor.op, Result):
+        return obstacle(tensor.sources[0])
+    return f"the GPU has no kernel for a {type(tensor.op).__name__}"
 
 
 def lower_for_gpu(block: Block, target: Target, *, in_halves: bool) -> Procedure:

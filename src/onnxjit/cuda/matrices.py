@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnxjit import dims
 from onnxjit.cuda.blas import Matrices
-from onnxjit.cuda.grids import Measure
+from onnxjit.cuda.launchable import Measure
 from onnxjit.dims import Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.runtime.cuda import ALIGNMENT

@@ -18,7 +18,7 @@ from onnxjit.cuda import driver
 from onnxjit.cuda.blas import MOST_ALGORITHMS, Blas, Gemm
 from onnxjit.cuda.dnn import Convolution, Dnn
 from onnxjit.cuda.endings import Ending, ending_of
-from onnxjit.cuda.grids import Measure
+from onnxjit.cuda.launchable import Measure
 from onnxjit.cuda.matrices import Strided
 from onnxjit.cuda.recipes import Call, Recipe, Scratch
 from onnxjit.dims import Symbol

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TypeAlias, cast
 
 from onnxjit import dims
-from onnxjit.cuda.grids import Measure
+from onnxjit.cuda.launchable import Measure
 from onnxjit.dims import Symbol
 from onnxjit.kernels.nest import Nest
 from onnxjit.runtime.cuda import ALIGNMENT

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.lower.rules import algebra, division, first_that_applies, reductions
 from onnxjit.tensor import Block, Tensor
@@ -21,13 +22,14 @@ from onnxjit.tensor.traversal import evaluate_fixed, rewrite, walk_block
 from onnxjit.tensor.widening import widen
 
 _LEAST_SCALE = 2**-10
+_WHOLE_COLUMNS, _WORTH_PADDING = 8, 256
 
 
 def apply_rules(block: Block, *, in_halves: bool) -> Block:
     """`in_halves` rounds the operands of float32 contractions to float16."""
     rules = [algebra.one_hot_as_gather, scale_after_product, depthwise_as_sums]
     block = rewrite(block, partial(first_that_applies, rules))
-    block = merge_siblings(block)
+    block = rewrite(merge_siblings(block), pad_columns)
     block = widen(multiply_halves(block, [F16, *[T.F32] * in_halves]), converts_halves=True)
     rules = [
         partial(division.divide_by_multiplying, division.only_approximated(block)),
@@ -102,6 +104,17 @@ def merge_siblings(block: Block) -> Block:
         return pieces.get(tensor)
 
     return rewrite(block, rule) if families else block
+
+
+def pad_columns(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """cuBLAS is slow on rows of odd lengths, as vocabularies give."""
+    if not _has_weights(product):
+        return None
+    depth, columns = map(dims.typical, sources[1].shape)
+    if columns % _WHOLE_COLUMNS == 0 or min(depth, columns) < _WORTH_PADDING:
+        return None
+    weights = np.pad(evaluate_fixed(sources[1]), [(0, 0), (0, -columns % _WHOLE_COLUMNS)])
+    return T.narrow(T.matmul(sources[0], T.constant(weights)), -1, 0, columns)
 
 
 def _has_weights(product: Tensor) -> bool:

@@ -8,10 +8,11 @@ from functools import cache, partial
 
 from onnxjit.cuda import driver
 from onnxjit.cuda.gpu import Gpu
-from onnxjit.cuda.grids import Measure
+from onnxjit.cuda.launchable import Measure
 from onnxjit.cuda.loaded import Loaded
 from onnxjit.cuda.products import Product, SizedProduct
 from onnxjit.cuda.recipes import Call, Recipe, aligned, measuring
+from onnxjit.cuda.scans import Scan
 from onnxjit.cuda.tunable import GEMM, POINTWISE, SizedGrid
 from onnxjit.dims import Symbol
 from onnxjit.kernels.nest import Nest
@@ -23,12 +24,16 @@ from onnxjit.tuning import Tuner
 class Work:
     """A step's kernel at one run's sizes. The layers of a model have equal ones."""
 
-    kernel: Nest | Product
+    kernel: Nest | Product | Scan
     measure: Measure
 
     def recipe(self, gpu: Gpu, tuner: Tuner) -> Recipe:
         if isinstance(self.kernel, Nest):
             return Recipe([self.kernel])
+        if isinstance(self.kernel, Scan):
+            return Recipe(
+                [gpu.launcher(self.kernel, self.kernel.layout(self.measure), self.measure)]
+            )
         return tuner(GEMM, SizedProduct(self.kernel, self.measure, gpu.blas, gpu.dnn))
 
     def call(self, gpu: Gpu, tuner: Tuner, part: Nest | Call) -> Call:

@@ -13,9 +13,10 @@ from onnxjit.cuda.gpu import Gpu
 from onnxjit.cuda.recipes import Recipe
 from onnxjit.cuda.schedule import Schedule, Work
 from onnxjit.jit import U16
-from onnxjit.kernels import expr as E
+from onnxjit.kernels.library import LibraryProduct
 from onnxjit.kernels.nest import Nest
-from onnxjit.lower.steps import Buffer, Launch
+from onnxjit.lower.steps import Launch
+from onnxjit.plan.accesses import writes
 from onnxjit.runtime.devices import Block, CudaArray
 from onnxjit.tensor import Array
 from onnxjit.tuning import DEFAULT, Trial, Tuner
@@ -46,25 +47,22 @@ class _Bench:
         self, gpu: Gpu, flushed: Block, step: Launch, work: Work, words: list[int]
     ) -> None:
         self.gpu, self.flushed, self.work, self.words = gpu, flushed, work, words
-        kernel = work.kernel
-        self.store: E.Store = (
-            kernel.store if isinstance(kernel, Nest) else kernel.kernel.epilogue.store
-        )
-        buffer = step.operands[self.store.slot]
-        assert isinstance(buffer, Buffer)
-        self._result_bytes = work.measure(buffer.nbytes)
+        self._step = step
 
     def __call__(
         self, parameters: Any, candidates: Mapping[str, Callable[[Any], Any]]
     ) -> Mapping[str, Trial]:
-        device, dtype = self.gpu.device, self.store.value.dtype
+        kernel = self._step.kernel
+        assert isinstance(kernel, Nest | LibraryProduct)
+        store = kernel.store if isinstance(kernel, Nest) else kernel.epilogue.store
+        device, dtype, [buffer] = self.gpu.device, store.value.dtype, writes(self._step)
         made = {name: found for name, each in candidates.items() if (found := each(parameters))}
         recipes = {name: x if isinstance(x, Recipe) else Recipe([x]) for name, x in made.items()}
         words = list(self.words)
-        shape = (self._result_bytes // dtype.itemsize,)
+        shape = (self.work.measure(buffer.nbytes) // dtype.itemsize,)
         result = device.empty(shape, np.dtype(np.float16) if dtype == U16 else dtype)
-        device.copy(result.block.address, words[self.store.slot], result.nbytes)
-        words[self.store.slot] = result.block.address
+        device.copy(result.block.address, words[store.slot], result.nbytes)
+        words[store.slot] = result.block.address
         scratch = device.allocate(max(recipe.scratch_offsets[-1] for recipe in recipes.values()))
         trials = {}
         for name, recipe in recipes.items():

@@ -8,7 +8,8 @@ from functools import partial
 
 from onnxjit.cuda.blas import MOST_ALGORITHMS
 from onnxjit.cuda.gpu import Gpu
-from onnxjit.cuda.grids import WIDEST, Grid, Measure
+from onnxjit.cuda.grids import WIDEST, Grid
+from onnxjit.cuda.launchable import Measure
 from onnxjit.cuda.products import SizedProduct
 from onnxjit.cuda.recipes import Call, Recipe
 from onnxjit.kernels import expr as E
