@@ -144,7 +144,7 @@ def prepare(model: str, batches: list[int], folder: Path) -> None:
 
 
 def race(arguments: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
-    context = multiprocessing.get_context("fork")  # CUDA has not been started yet
+    context = multiprocessing.get_context("spawn")
     exporters = [
         context.Process(target=prepare, args=(model, arguments.batches, folder))
         for model in arguments.models

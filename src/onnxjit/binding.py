@@ -12,7 +12,7 @@ from onnxjit.runtime.values import ElementType, OrtValue, value_at
 
 if TYPE_CHECKING:
     from onnxjit.runtime.cuda import CudaDevice
-    from onnxjit.runtime.program_set import Rerun
+    from onnxjit.runtime.program_set import BoundRun
     from onnxjit.session import InferenceSession
 
 
@@ -28,7 +28,7 @@ class IOBinding:
         """The caller's own memory, for some of the outputs."""
         self.gpus: dict[str, CudaDevice] = {}
         """For the others that are to lie on a GPU."""
-        self.rerun: Rerun | None = None
+        self.rerun: BoundRun | None = None
         self.has_run = False
         """Both hold until anything is bound."""
 

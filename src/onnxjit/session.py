@@ -142,11 +142,10 @@ class InferenceSession:
         into = {position(name): array for name, array in binding.buffers.items()}
         if not into and not binding.gpus:
             return self.run(None, binding.feed, options)
-        outputs = self._check_and_run(
-            binding.feed, options, into, list(map(position, binding.gpus))
-        )
-        if into and binding.has_run and options is None:
-            binding.rerun = self._programs.rerun(binding.feed, into)
+        kept_on_device = list(map(position, binding.gpus))
+        outputs = self._check_and_run(binding.feed, options, into, kept_on_device)
+        if binding.has_run and options is None:
+            binding.rerun = self._programs.rerun(binding.feed, Control(None, into, kept_on_device))
         binding.has_run = True
         return outputs
 

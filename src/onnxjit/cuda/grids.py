@@ -7,6 +7,7 @@ the loops of its reductions, and then those along its row.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -51,6 +52,11 @@ class Grid(Launchable):
             if fold.symbols.isdisjoint(inner) and fold not in guarded
         ]
         """Those that have one value for each item."""
+        self.row_loads = [
+            load
+            for load in E.loads(self.store.value)
+            if load not in guarded and load.symbols.isdisjoint(inner.difference(self.row))
+        ]
         self.is_across = not self.folds or nest.vector_loop in self.shared
         """Whether neighbours in memory belong to neighbouring items, rather than to one pass."""
         self.pointers = sorted(
@@ -142,6 +148,9 @@ class _Thread:
         # Teams past the end go through the motions, since the whole block meets at barriers.
         item = k.select(is_real, self._item, items - 1)
         point = self._at(Point(self._job), grid.shared, item, self._item_width)
+        if self._layout.trips and grid.row:  # Memory can answer while the totals are worked out.
+            for (here, _), load in itertools.product(self._pass(point, grid.row), grid.row_loads):
+                here.value(load)
         for fold in grid.folds:
             total = self._total(point, fold)
             for other in (point, *(p for each in self._unrolled.values() for p, _ in each)):

@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.jit import gpu
 from onnxjit.kernels.base import Job
 
 Measure: TypeAlias = Callable[[Size], int]
@@ -50,6 +51,8 @@ class Launchable(ABC):
         names = (*self.pointers, *self.numbers, *self.symbols)
 
         def body(*given: k.Pointer | k.Value) -> None:
+            if gpu.starts_early(target):
+                gpu.wait_for_earlier_kernels()
             self.emit(cast(Job, _Parameters(dict(zip(names, given, strict=True)))), layout)
 
         kinds = [k.PointerTo(k.U8)] * len(self.pointers)

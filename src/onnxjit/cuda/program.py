@@ -16,7 +16,7 @@ from onnxjit.cuda.lowering import lower_for_gpu
 from onnxjit.cuda.recipes import measuring
 from onnxjit.cuda.schedule import Schedule
 from onnxjit.dims import Symbol
-from onnxjit.runtime.devices import AnyArray, CudaArray, DeviceProgram, Places, address_of
+from onnxjit.runtime.devices import AnyArray, CudaArray, DeviceProgram, Places, address_of, is_plain
 from onnxjit.runtime.executor import GuardFailed
 from onnxjit.runtime.program_set import compiling
 from onnxjit.tensor import Block, DType
@@ -72,13 +72,13 @@ class GpuProgram(DeviceProgram):
         device.select()
         ready = self._ready.pop(key, None) or self._prepare(inputs, sizes)
         self._ready[key] = ready
-        outputs = self._outputs(ready, into)
         with gpu.turn:
             try:
                 if into or CudaArray in map(type, inputs):
                     gpu.follow_default_stream()
                 arena = self._stage(ready, inputs)
                 ready.schedule.launch(arena)
+                outputs = self._outputs(ready, into)  # while the GPU works
                 if any(x is not None for x in into.values()) and self._loaded.may_fail:
                     self._finish()  # A failed run leaves the caller's arrays as they were.
                 for output, (offset, _, _) in zip(outputs, ready.outputs, strict=True):
@@ -157,5 +157,4 @@ class GpuProgram(DeviceProgram):
 
 
 def _can_hold(array: AnyArray, shape: tuple[int, ...], dtype: DType) -> bool:
-    is_plain = isinstance(array, CudaArray) or array.flags.c_contiguous
-    return is_plain and array.shape == shape and array.dtype == dtype
+    return is_plain(array) and array.shape == shape and array.dtype == dtype

@@ -32,6 +32,17 @@ def block_index() -> Value:
     return emit(call_text("llvm.nvvm.read.ptx.sreg.ctaid.x", "i32"), U32)
 
 
+def starts_early(target: Target) -> bool:
+    """Whether a kernel can be set up while the one before it still runs."""
+    return target.cpu == "sm_90"
+
+
+def wait_for_earlier_kernels() -> None:
+    """A kernel that starts early does this before it touches memory. The next may then start."""
+    builder().do(call_text("llvm.nvvm.griddepcontrol.wait", "void"))
+    builder().do(call_text("llvm.nvvm.griddepcontrol.launch.dependents", "void"))
+
+
 def barrier() -> None:
     """Wait for all threads of the block."""
     builder().do(call_text("llvm.nvvm.barrier.cta.sync.aligned.all", "void", literal(0, U32)))

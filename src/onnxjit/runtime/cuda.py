@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -65,8 +66,7 @@ class CudaDevice(Device):
         return block
 
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> CudaArray:
-        nbytes = int(np.prod(shape, dtype=object)) * dtype.itemsize
-        return CudaArray(self.allocate(nbytes), dtype, tuple(shape))
+        return CudaArray(self.allocate(math.prod(shape) * dtype.itemsize), dtype, tuple(shape))
 
     def upload(self, array: NDArray[Any]) -> CudaArray:
         result = self.empty(array.shape, array.dtype)

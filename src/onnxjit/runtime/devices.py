@@ -115,6 +115,13 @@ def address_of(array: AnyArray) -> int:
     return array.block.address if isinstance(array, CudaArray) else array.ctypes.data
 
 
+def is_plain(value: object) -> bool:
+    """Whether it is an array that a copy of bytes can read or fill."""
+    if type(value) is np.ndarray:
+        return value.flags.c_contiguous and value.dtype.isnative
+    return isinstance(value, CudaArray)
+
+
 def on_gpu(array: AnyArray, device: CudaDevice) -> CudaArray:
     """The array itself, if it lies there already."""
     if isinstance(array, CudaArray) and array.block.device.id == device.id:

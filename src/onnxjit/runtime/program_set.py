@@ -6,6 +6,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ from onnxjit import errors
 from onnxjit.runtime import destinations, feeds
 from onnxjit.runtime.compiler_lock import CompilerLock
 from onnxjit.runtime.destinations import Destinations
-from onnxjit.runtime.devices import DeviceProgram
+from onnxjit.runtime.devices import AnyArray, DeviceProgram, is_plain
 from onnxjit.runtime.executor import Executor, GuardFailed, cancelled, decline
 from onnxjit.runtime.profile import Profile, Recorder
 from onnxjit.runtime.program import Build, Program, Purpose
@@ -25,6 +26,8 @@ from onnxjit.runtime.variant import Feed
 
 FastPath: TypeAlias = Callable[[Any], Any]
 """Gives the outputs for a feed just as the user passed it, or else something that is no list."""
+BoundRun: TypeAlias = Callable[["ProgramSet"], list[Any] | None]
+"""Gives the outputs of an `IOBinding`'s run, if all is as it was before."""
 
 MOST_PROGRAMS = 32
 DENORMAL_ENTRY, DENORMAL_VARIABLE = "session.set_denormal_as_zero", "ONNXJIT_DENORMAL_AS_ZERO"
@@ -83,6 +86,23 @@ class OnDevice:
     def run(self, feed: Feed, control: Control | None = None) -> list[Any]:
         places = {**dict.fromkeys(control.kept_on_device), **control.into} if control else {}
         return self.program.run([feed[name] for name in self.program.names], places)
+
+    def rerun(self, feed: Feed, control: Control) -> BoundRun | None:
+        """Without the checks, if no array needs a copy. No one can reshape these views."""
+        if not all(map(is_plain, [*feed.values(), *control.into.values()])):
+            return None
+        if self.purpose.variant.values or not self.purpose.serves(feed, is_fallback=False):
+            return None
+        inputs = [_view(feed[name]) for name in self.program.names]
+        places = dict.fromkeys(control.kept_on_device)
+        places |= {position: _view(array) for position, array in control.into.items()}
+
+        def run(programs: ProgramSet) -> list[Any] | None:
+            with suppress(GuardFailed):
+                return self.program.run(inputs, places) if self in programs.compiled else None
+            return None
+
+        return run
 
 
 @dataclass(frozen=True)
@@ -147,10 +167,12 @@ class ProgramSet(ABC):
                 return latest.executor.try_run_until(feed, cancel)
         return None
 
-    def rerun(self, feed: Feed, into: Destinations) -> Rerun | None:
+    def rerun(self, feed: Feed, control: Control) -> BoundRun | None:
         """The fast path for a feed and destinations that have just served a run."""
-        for latest in (each for each in self.compiled[:1] if isinstance(each, Compiled)):
-            executor = latest.executor
+        for latest in self.compiled[:1]:
+            if isinstance(latest, OnDevice):
+                return latest.rerun(feed, control)
+            executor, into = latest.executor, control.into
             # Their owner could change the arrays' shapes, but not those of these views.
             views = {n: array.view() for n, array in into.items() if isinstance(array, np.ndarray)}
             offers = destinations.offers(views, feed, executor.program, latest.purpose.forms)
@@ -210,6 +232,10 @@ def _flushes_denormals(entry: str | None) -> bool:
     if value not in ("0", "1"):
         raise errors.InvalidArgument(f"{name} must be 0 or 1, not {value!r}")
     return value == "1"
+
+
+def _view(array: AnyArray) -> AnyArray:
+    return array.view() if isinstance(array, np.ndarray) else array
 
 
 def _chained(first: FastPath, second: FastPath) -> FastPath:
