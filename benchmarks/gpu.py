@@ -108,9 +108,8 @@ def milliseconds(runs: dict[str, Run]) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def error_of(output: Any, expected: np.ndarray) -> float:
-    array = output.float().cpu().numpy() if isinstance(output, torch.Tensor) else np.asarray(output)
-    return float(np.abs(array - expected).max() / np.abs(expected).max())
+def error_of(output: Any, expected: torch.Tensor) -> float:
+    return float((torch.from_dlpack(output).cuda() - expected).abs().max() / expected.abs().max())
 
 
 @torch.no_grad()
@@ -122,14 +121,15 @@ def serve(pipe: Connection, case: Case, folder: Path, rivals: list[str]) -> None
             run()
         pipe.recv()
         runs = onnxjit_runs(case, folder / f"{case.model}.onnx") | runs
-        expected = np.load(folder / f"{case.model}-{case.batch}.npy")
+        expected = torch.from_numpy(np.load(folder / f"{case.model}-{case.batch}.npy")).cuda()
         errors = {name: error_of(runs[name](), expected) for name in runs if "tuned" not in name}
         pipe.send(None)
         pipe.recv()
-        errors["onnxjit tuned"] = error_of(runs["onnxjit tuned"](), expected)
+        errors["onnxjit tuned"] = error_of(runs["onnxjit tuned"](), expected)  # It tunes now.
         for run in [*runs.values()] * 2:
             run()
         pipe.send({**case._asdict(), "ms": milliseconds(runs), "errors": errors})
+        pipe.recv()  # Ending would disturb the next case.
     except Exception:
         traceback.print_exc()
 
@@ -164,6 +164,7 @@ def race(arguments: argparse.Namespace, folder: Path) -> list[dict[str, Any]]:
     for pipe in ready:
         results += _answers([pipe]).values()
         print(*map(row, results[-1:]), flush=True)
+    _answers(pipes)
     return results
 
 

@@ -21,7 +21,17 @@ def test_pointwise_work_with_broadcasts():
         b = Erf(a)
         r = Mul(b, z)
     }""")
-    shapes = [(1, 1), (3, 4), (5, 7), (33, 128), (2, 1026), (0, 4), (4, 0)]
+    shapes = [
+        (1, 1),
+        (3, 4),
+        (5, 7),
+        (33, 128),
+        (2, 1026),
+        (0, 4),
+        (4, 0),
+        (1031, 1028),
+        (515, 513),
+    ]
     check(model, *({"x": floats(n, m), "y": floats(m), "z": floats(n, 1)} for n, m in shapes))
 
 

@@ -11,6 +11,7 @@ from models import floats, peer_answers
 
 import onnxjit
 from onnxjit import OrtValue
+from onnxjit.cuda import pinned
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -143,6 +144,20 @@ def test_a_result_that_no_gpu_can_hold_is_an_error(gpu):
     with pytest.raises(onnxjit.EPFail, match="MemoryAllocation"):
         session.run_with_iobinding(binding)
     assert session.run(None, {"x": X[:1, :1], "y": X[:1, :1]})[0] == 2 * X[0, 0]
+
+
+def test_large_outputs_reuse_only_memory_that_the_caller_has_dropped(gpu, monkeypatch):
+    monkeypatch.setattr(pinned, "_MOST_BYTES", 1 << 20)
+    session, x = (
+        open_session(graph("g (float[n] x) => (float[n] y) { y = Neg(x) }")),
+        floats(60_000),
+    )
+    address = session.run(None, {"x": x})[0].ctypes.data
+    tails = [session.run(None, {"x": x + n})[0][-9:] for n in range(8)]
+    assert tails[0].ctypes.data == address + x[:-9].nbytes
+    del session
+    gc.collect()
+    np.testing.assert_array_equal(tails, [-(x + n)[-9:] for n in range(8)])
 
 
 def test_many_threads_share_a_session(gpu):

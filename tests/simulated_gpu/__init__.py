@@ -11,15 +11,14 @@ from contextlib import contextmanager
 import pytest
 from plan_verifier import verify
 
+from onnxjit.cuda import blas, dnn, loaded, pinned
+from onnxjit.cuda import driver as kernels
 from simulated_gpu import driver, libraries
 
 
 @contextmanager
 def installed():
-    memory, kernels, blas, dnn, loaded = (
-        importlib.import_module(f"onnxjit.{name}")
-        for name in ("runtime.cuda", "cuda.driver", "cuda.blas", "cuda.dnn", "cuda.loaded")
-    )
+    memory = importlib.import_module("onnxjit.runtime.cuda")
     gpu, plan = driver.Gpu(), loaded.plan
 
     def verified_plan(procedure, known, **options):
@@ -28,8 +27,8 @@ def installed():
         return segments
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(memory, "cudart", gpu)
-        patch.setattr(kernels, "cudart", gpu)
+        for module in (memory, kernels, pinned):
+            patch.setattr(module, "cudart", gpu)
         patch.setattr(kernels, "driver", gpu)
         patch.setattr(kernels.llvm, "ptx", driver.remembering(kernels.llvm.ptx))
         patch.setattr(blas, "lt", libraries.CublasLt(gpu))

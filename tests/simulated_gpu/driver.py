@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import llvmlite.binding as llvm
 import numpy as np
 from cuda import pathfinder
-from cuda.bindings import driver, runtime
+from cuda.bindings import runtime
 
 OK, NO_MEMORY = runtime.cudaError_t.cudaSuccess, runtime.cudaError_t.cudaErrorMemoryAllocation
 MEMORY_BYTES = 4 << 30
@@ -62,7 +62,7 @@ def _threads():
 
 class Kernel:
     def __init__(self, text, name):
-        text = re.sub(r".*griddepcontrol.*", "", text)
+        self.threads = int(re.search(r'reqntid"="(\d+)', text)[1])
         for intrinsic, function in _INTRINSICS.items():
             text = text.replace(intrinsic, function)
         text = re.sub(r"addrspacecast ptr addrspace\(3\) (\S+) to", r"bitcast ptr \1 to", text)
@@ -92,7 +92,7 @@ _kernel_named = functools.cache(lambda name: Kernel(_routines[name].text, name))
 
 
 class Gpu:
-    """It stands in for both modules, and takes their constants from the real ones."""
+    """It stands in for both modules, and takes their constants from the real runtime."""
 
     def __init__(self):
         self.calls = Counter()
@@ -103,9 +103,11 @@ class Gpu:
         self._events = {}
 
     def __getattr__(self, name):
-        if name.endswith(("Destroy", "Unload", "Synchronize", "SetDevice", "FreeHost")):
+        if name.endswith(
+            ("Destroy", "Unload", "Synchronize", "SetDevice", "FreeHost", "Register", "Unregister")
+        ):
             return lambda *handles: (OK,)
-        constant = getattr(driver if name.startswith("CU") else runtime, name)
+        constant = getattr(runtime, name)
         assert isinstance(constant, type | int), f"{name} is not simulated"
         return constant
 
@@ -193,9 +195,9 @@ class Gpu:
     def cuModuleGetFunction(self, module, name):
         return OK, _kernel_named(name.decode())
 
-    def cuLaunchKernelEx(self, config, kernel, places, extra):
-        blocks, threads, stream = config.gridDimX, config.blockDimX, int(config.hStream)
-        assert 0 < blocks < 2**31 and 0 < threads <= 1024
+    def cuLaunchKernel(self, kernel, blocks, y, z, threads, *rest):
+        *_, stream, places, _ = rest
+        assert 0 < blocks < 2**31 and threads == kernel.threads <= 1024
         places = (ctypes.c_void_p * kernel.parameters).from_address(places)
         words = (ctypes.c_int64 * len(places))(*(ctypes.c_int64.from_address(p) for p in places))
         return self.enqueue("kernel", stream, lambda: kernel.run(words, blocks, threads))

@@ -57,7 +57,7 @@ class Blas:
     """On the current GPU, for one thread at a time."""
 
     def __init__(self, *, allows_tf32: bool) -> None:
-        self._allows_tf32 = allows_tf32
+        self.allows_tf32 = allows_tf32
         self._light, self._handle = lt.create(), cublas.create()
         weakref.finalize(self, lt.destroy, self._light).atexit = False
         weakref.finalize(self, cublas.destroy, self._handle).atexit = False
@@ -83,7 +83,7 @@ class Blas:
             factors[1:].ctypes.data,
             *(results, _TYPES[gemm.result.dtype], gemm.result.pitch),
             gemm.count,
-            _compute_type(gemm, self._allows_tf32),
+            _compute_type(gemm, self.allows_tf32),
             cublas.GemmAlgo.DEFAULT,
         )
 

@@ -14,7 +14,7 @@ from cuda import pathfinder
 from cuda.bindings import driver
 from cuda.bindings import runtime as cudart
 
-from onnxjit.jit import Routine, gpu, llvm
+from onnxjit.jit import Routine, llvm
 from onnxjit.runtime.cuda import call
 
 
@@ -28,20 +28,12 @@ class Function:
         self._words = (ctypes.c_int64 * parameters)()
         places = (ctypes.addressof(self._words) + 8 * number for number in range(parameters))
         self._places = (ctypes.c_void_p * parameters)(*places)
-        self._config = driver.CUlaunchConfig()
-        self._config.gridDimY = self._config.gridDimZ = 1
-        self._config.blockDimY = self._config.blockDimZ = 1
-        if gpu.starts_early(routine.target):
-            early, names = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
-            early.id = names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            early.value.programmaticStreamSerializationAllowed = 1
-            self._config.attrs, self._config.numAttrs = [early], 1
 
     def launch(self, blocks: int, threads: int, arguments: list[Any], stream: int) -> None:
         """For one thread at a time."""
-        self._words[:], config = arguments, self._config
-        config.gridDimX, config.blockDimX, config.hStream = blocks, threads, stream
-        call(driver.cuLaunchKernelEx, config, self._handle, ctypes.addressof(self._places), 0)
+        self._words[:] = arguments
+        geometry, places = (blocks, 1, 1, threads, 1, 1), ctypes.addressof(self._places)
+        call(driver.cuLaunchKernel, self._handle, *geometry, 0, stream, places, 0)
 
 
 class Event:

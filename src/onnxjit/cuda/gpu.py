@@ -15,7 +15,9 @@ from onnxjit.cuda.blas import Blas
 from onnxjit.cuda.dnn import Dnn
 from onnxjit.cuda.grids import Grid
 from onnxjit.cuda.launchable import Launchable, Layout, Measure
+from onnxjit.cuda.pinned import PinnedPool
 from onnxjit.cuda.recipes import Call
+from onnxjit.cuda.rules import Precision
 from onnxjit.jit.gpu import target_for
 from onnxjit.kernels.nest import Nest
 from onnxjit.runtime.cuda import CudaDevice
@@ -24,12 +26,14 @@ from onnxjit.tensor import Array
 
 
 class Gpu:
-    def __init__(self, device: CudaDevice, *, allows_tf32: bool, streams: int) -> None:
+    def __init__(self, device: CudaDevice, precision: Precision, streams: int) -> None:
         if (target := target_for(device.capability)) is None:
             raise errors.EPFail(f"{device.model} is too old: it takes compute capability 7.5")
-        self.device, self.target = device, target
+        self.device, self.target, self.precision = device, target, precision
+        allows_tf32 = precision == "tf32"
         self.blas, self.dnn = Blas(allows_tf32=allows_tf32), Dnn(allows_tf32=allows_tf32)
         self.recording_stream, *self.side_streams = (device.new_stream() for _ in range(streams))
+        self.pinned = PinnedPool()
         self.turn = Lock()
         """Held throughout a run. Whoever needs the compiler's lock too takes that first."""
         self._handover = driver.Event()

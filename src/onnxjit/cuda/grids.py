@@ -64,6 +64,7 @@ class Grid(Launchable):
             | {p.slot for p in parts if isinstance(p, E.Load)}
             | {p.message_slot for p in parts if isinstance(p, E.Checked)}
         )
+        self._checks_indices = any(isinstance(part, E.Checked) for part in parts)
         self.numbers = sorted({part.slot for part in parts if isinstance(part, E.Argument)})
         loops = {*nest.loops, *(loop for fold in E.folds(self.store.value) for loop in fold.loops)}
         used = dims.symbols_of(self.store.offset, *(loop.extent for loop in loops))
@@ -76,7 +77,10 @@ class Grid(Launchable):
             width = 1
         items = measure(_count(self.shared))
         passes = [measure(_count(loops)) for loops in (self.row, *(f.loops for f in self.folds))]
-        plain = Layout(width=width, is_long=max(items, *passes) + _MOST_THREADS >= 2**31)
+        plain = Layout(width=width, is_long=max(items, *passes) >= 2**31)
+        if not self.folds and not self._checks_indices and items // width >= 2 * _BUSY:
+            # A GPU starts only about one block in a nanosecond, and one load does not fill the bus.
+            return replace(plain, threads=256, items_each=2 if width == WIDEST else 4)
         if self.is_across:
             if max(passes) <= _SHORT_PASS or items // width >= _BUSY // 2 or not self.folds:
                 return plain
@@ -90,7 +94,8 @@ class Grid(Launchable):
 
     def blocks(self, layout: Layout, measure: Measure) -> int:
         items = measure(_count(self.shared)) // (layout.width if self.is_across else 1)
-        return -(-items * layout.team // layout.threads) * (measure(_count(self.row)) > 0)
+        each = layout.threads // layout.team * layout.items_each
+        return -(-items // each) * (measure(_count(self.row)) > 0)
 
     def emit(self, job: Job, layout: Layout) -> None:
         _Thread(self, layout, job).emit()
@@ -135,18 +140,21 @@ class _Thread:
         self._spacing = teams if grid.is_across else 1
         self._member = thread // self._spacing % layout.team
         place = thread % teams if grid.is_across else thread // layout.team
-        self._item = gpu.block_index().to(self._counter) * teams + place
+        self._item = gpu.block_index().to(self._counter) * (teams * layout.items_each) + place
         self._unrolled: dict[Loops, list[tuple[Point, k.Value | bool]]] = {}
 
     def emit(self) -> None:
         grid = self._grid
         items = self._steps(grid.shared, self._item_width)
+        if self._layout.items_each > 1:
+            self._several(items)
+            return
         is_real = self._item < items
         if self._layout.team == 1:
             with k.when(~is_real):
                 k.leave()
         # Teams past the end go through the motions, since the whole block meets at barriers.
-        item = k.select(is_real, self._item, items - 1)
+        item = _capped(self._item, items)
         point = self._at(Point(self._job), grid.shared, item, self._item_width)
         if self._layout.trips and grid.row:  # Memory can answer while the totals are worked out.
             for (here, _), load in itertools.product(self._pass(point, grid.row), grid.row_loads):
@@ -158,6 +166,16 @@ class _Thread:
         for here, is_inside in self._pass(point, grid.row):
             with k.when(is_real & is_inside):
                 here.store(grid.store)
+
+    def _several(self, items: k.Value) -> None:
+        """All their loads come before any store, and so are under way together."""
+        grid, layout, origin = self._grid, self._layout, Point(self._job)
+        mine = [self._item + number * layout.threads for number in range(layout.items_each)]
+        points = [self._at(origin, grid.shared, _capped(n, items), layout.width) for n in mine]
+        values = [point.value(grid.store.value) for point in points]
+        for item, point, value in zip(mine, points, values, strict=True):
+            with k.when(item < items):
+                point.store(grid.store, value)
 
     def _total(self, point: Point, fold: E.Fold) -> k.Value:
         layout = self._layout
@@ -189,8 +207,7 @@ class _Thread:
         if loops not in self._unrolled:
             positions = (self._member + trip * team for trip in range(self._layout.trips))
             self._unrolled[loops] = [
-                (self._at(point, loops, k.select(n < steps, n, steps - 1), width), n < steps)
-                for n in positions
+                (self._at(point, loops, _capped(n, steps), width), n < steps) for n in positions
             ]
         yield from self._unrolled[loops]
 
@@ -211,6 +228,10 @@ class _Thread:
 
     def _counted(self, size: Size) -> k.Value:
         return k.as_value(self._job.size(size)).to(self._counter)
+
+
+def _capped(position: k.Value, count: k.Value) -> k.Value:
+    return k.at_most(position, count - 1)
 
 
 def _count(loops: Sequence[Symbol]) -> Size:

@@ -27,6 +27,8 @@ class Layout:
     trips: int = 0
     """If not 0, the most steps of a thread in any pass. They are unrolled, so that what one pass
     computes is still in registers for the next."""
+    items_each: int = 1
+    """How many items a thread takes, if it works alone."""
     is_long: bool = False
     """Whether counting takes 64 bits."""
 
@@ -51,8 +53,7 @@ class Launchable(ABC):
         names = (*self.pointers, *self.numbers, *self.symbols)
 
         def body(*given: k.Pointer | k.Value) -> None:
-            if gpu.starts_early(target):
-                gpu.wait_for_earlier_kernels()
+            gpu.launch_with(layout.threads)
             self.emit(cast(Job, _Parameters(dict(zip(names, given, strict=True)))), layout)
 
         kinds = [k.PointerTo(k.U8)] * len(self.pointers)

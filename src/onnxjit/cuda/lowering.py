@@ -8,7 +8,7 @@ from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.cuda.endings import ending_of
 from onnxjit.cuda.grids import WIDEST
-from onnxjit.cuda.rules import apply_rules
+from onnxjit.cuda.rules import Precision, apply_rules
 from onnxjit.dims import Index, Size, Symbol
 from onnxjit.fuse.attention import AttentionGroups
 from onnxjit.fuse.graph import Demand, is_expression
@@ -47,10 +47,10 @@ def obstacle(tensor: Tensor) -> str | None:
     return f"the GPU has no kernel for a {type(tensor.op).__name__}"
 
 
-def lower_for_gpu(block: Block, target: Target, *, in_halves: bool) -> Procedure:
+def lower_for_gpu(block: Block, target: Target, precision: Precision) -> Procedure:
     """The symbols that the block defines must be given their values beforehand."""
     with T.tracing():
-        block = apply_rules(replace(block, definers=()), in_halves=in_halves)
+        block = apply_rules(replace(block, definers=()), precision)
         return _GpuLowering(block, Weights(), target, Tuner(), block.checks).procedure()
 
 

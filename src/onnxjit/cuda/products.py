@@ -27,8 +27,10 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels.library import LibraryProduct
 from onnxjit.kernels.nest import Nest, nest
 
-_MOST_UNFOLDED_BYTES = 32 << 20
-"""Patches that fit in the GPU's cache cost little to write out."""
+_MOST_UNFOLDED_BYTES = 128 << 20
+"""Up to here, writing out the patches for cuBLAS is faster than cuDNN in true float32."""
+_HASTE_OF_TENSOR_CORES = 40
+"""With those, products are so much quicker that only this many times fewer bytes pay."""
 _SCATTERED_WORKSPACE = 4 << 20
 _SCATTERED_ALIGNMENT = 16
 
@@ -120,6 +122,8 @@ class SizedProduct:
         if self._depth == 0:
             return self._of_nothing()
         unfolded = self._count * self._rows * self._depth * self._kernel.left.dtype.itemsize
+        if self._kernel.left.dtype == U16 or self._blas.allows_tf32:
+            unfolded *= _HASTE_OF_TENSOR_CORES
         recipe = self.by_cudnn() if not self._left and unfolded > _MOST_UNFOLDED_BYTES else None
         recipe = recipe or self.by_cublas(0, fuses=True) or self.by_cublas(0, fuses=False)
         if recipe is None:

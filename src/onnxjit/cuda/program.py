@@ -6,8 +6,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from onnxjit import dims
 from onnxjit.cuda import trials
 from onnxjit.cuda.gpu import Gpu
@@ -46,13 +44,11 @@ class _Ready:
 
 
 class GpuProgram(DeviceProgram):
-    def __init__(
-        self, gpu: Gpu, block: Block, symbols: Sequence[Symbol], tuning: Tuning, *, in_halves: bool
-    ) -> None:
+    def __init__(self, gpu: Gpu, block: Block, symbols: Sequence[Symbol], tuning: Tuning) -> None:
         self._gpu, self._tuning, self._symbols = gpu, tuning, symbols
         self.names = [x.op.name for x in block.parameters if isinstance(x.op, Parameter)]
         self._dtypes = [result.dtype for result in block.results]
-        procedure = lower_for_gpu(block, gpu.target, in_halves=in_halves)
+        procedure = lower_for_gpu(block, gpu.target, gpu.precision)
         own = (n for x in block.parameters for n in x.shape if isinstance(n, Symbol))
         self._formulas = {
             symbol: formula
@@ -109,7 +105,7 @@ class GpuProgram(DeviceProgram):
             elif position in into:
                 outputs.append(self._gpu.device.empty(shape, dtype))
             else:
-                outputs.append(np.empty(shape, dtype))
+                outputs.append(self._gpu.pinned.empty(shape, dtype))
         return outputs
 
     def _prepare(self, inputs: Sequence[AnyArray], sizes: Sequence[int]) -> _Ready:

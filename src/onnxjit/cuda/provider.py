@@ -9,6 +9,7 @@ from onnxjit.cuda import driver
 from onnxjit.cuda.gpu import Gpu
 from onnxjit.cuda.lowering import obstacle
 from onnxjit.cuda.program import GpuProgram, Tuning
+from onnxjit.cuda.rules import Precision
 from onnxjit.cuda.tunable import CANDIDATES
 from onnxjit.dims import Symbol
 from onnxjit.providers.interface import Backend, Provider, Subgraph
@@ -23,7 +24,8 @@ class CUDAExecutionProvider(Provider, Backend):
     device: CudaDevice
 
     def __init__(self, settings: Settings) -> None:
-        allows_tf32, self._in_halves = settings.flag("use_tf32"), settings.flag("use_fp16")
+        uses_tf32, uses_fp16 = settings.flag("use_tf32"), settings.flag("use_fp16")
+        precision: Precision = "fp16" if uses_fp16 else "tf32" if uses_tf32 else "f32"
         if (streams := settings.integer("streams", 4)) not in range(1, 17):
             raise settings.invalid("streams", "from 1 to 16")
         settings.flag("enable_cuda_graph")  # It is always so.
@@ -34,11 +36,11 @@ class CUDAExecutionProvider(Provider, Backend):
 
         self.device = cuda_device(settings)
         driver.libdevice()
-        self._gpu = Gpu(self.device, allows_tf32=allows_tf32, streams=streams)
+        self._gpu = Gpu(self.device, precision, streams)
         validators = {
             "GPU": self.device.model,
             "CUBLAS": str(self._gpu.blas.version),
-            "TF32": str(int(allows_tf32)),
+            "PRECISION": precision,
         }
         self._format = Format(settings.provider, validators, CANDIDATES)
 
@@ -53,11 +55,12 @@ class CUDAExecutionProvider(Provider, Backend):
         return next(filter(None, map(obstacle, tensors)), None)
 
     def program_for(self, block: Block, symbols: Sequence[Symbol] = ()) -> GpuProgram:
-        return GpuProgram(self._gpu, block, symbols, self._tuning, in_halves=self._in_halves)
+        return GpuProgram(self._gpu, block, symbols, self._tuning)
 
     def drop_arena(self) -> None:
         with self._gpu.turn:
             self._gpu.drop_arena()
+            self._gpu.pinned.release_idle()
 
     def tuning_results(self) -> dict[str, Any]:
         return self._format.write(self._tuning.tuner.winners)

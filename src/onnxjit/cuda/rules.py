@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Sequence
 from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -21,16 +22,20 @@ from onnxjit.tensor.precision import demote
 from onnxjit.tensor.traversal import evaluate_fixed, rewrite, walk_block
 from onnxjit.tensor.widening import widen
 
+Precision: TypeAlias = Literal["f32", "tf32", "fp16"]
+"""What the operands of float32 contractions are rounded to."""
+
 _LEAST_SCALE = 2**-10
 _WHOLE_COLUMNS, _WORTH_PADDING = 8, 256
 
 
-def apply_rules(block: Block, *, in_halves: bool) -> Block:
-    """`in_halves` rounds the operands of float32 contractions to float16."""
+def apply_rules(block: Block, precision: Precision) -> Block:
     rules = [algebra.one_hot_as_gather, scale_after_product, depthwise_as_sums]
     block = rewrite(block, partial(first_that_applies, rules))
-    block = rewrite(merge_siblings(block), pad_columns)
-    block = widen(multiply_halves(block, [F16, *[T.F32] * in_halves]), converts_halves=True)
+    block = rewrite(merge_siblings(block), partial(pad_columns, precision))
+    block = widen(
+        multiply_halves(block, [F16, T.F32] if precision == "fp16" else [F16]), converts_halves=True
+    )
     rules = [
         partial(division.divide_by_multiplying, division.only_approximated(block)),
         reductions.reduce_rows_first,
@@ -106,9 +111,9 @@ def merge_siblings(block: Block) -> Block:
     return rewrite(block, rule) if families else block
 
 
-def pad_columns(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
-    """cuBLAS is slow on rows of odd lengths, as vocabularies give."""
-    if not _has_weights(product):
+def pad_columns(precision: Precision, product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """Tensor cores are slow on rows of odd lengths, as vocabularies give."""
+    if not _has_weights(product) or (precision == "f32" and product.dtype != F16):
         return None
     depth, columns = map(dims.typical, sources[1].shape)
     if columns % _WHOLE_COLUMNS == 0 or min(depth, columns) < _WORTH_PADDING:

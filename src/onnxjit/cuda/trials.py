@@ -24,6 +24,7 @@ from onnxjit.tuning import DEFAULT, Trial, Tuner
 _FLUSHED_BYTES = 128 << 20
 """Clearing this much empties the cache of weights, as a run does. It also keeps the GPU busy until
 all of a timing has been enqueued."""
+_CHECKED_ELEMENTS = 1 << 18
 
 
 def tune(gpu: Gpu, schedule: Schedule, arena: int, tuner: Tuner) -> None:
@@ -91,7 +92,8 @@ class _Trial:
 
     def answer(self) -> Sequence[Array]:
         self._graph.launch(self._gpu.device.stream)
-        return [self._gpu.device.download(self._result)]
+        checked = replace(self._result, shape=(min(self._result.size, _CHECKED_ELEMENTS),))
+        return [self._gpu.device.download(checked)]
 
     def seconds(self) -> float:
         stream = self._gpu.device.stream

@@ -38,6 +38,7 @@ class Builder:
         self.body: list[str] = []
         self.lines = self.body
         self.declarations: dict[str, str] = {}
+        self.attributes: list[str] = []
         self.callees: dict[Routine, None] = {}
         self.region = self.outermost = Region()
         self._numbers = itertools.count()

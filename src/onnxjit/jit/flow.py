@@ -149,7 +149,8 @@ def define(
         if returns is None
         else type_text(returns)
     )
-    attributes = f'nounwind "tune-cpu"="{target.cpu}" "no-jump-tables"="true"'
+    usual = f'nounwind "tune-cpu"="{target.cpu}" "no-jump-tables"="true"'
+    attributes = " ".join([usual, *code.attributes])
     lines = [f"({', '.join(map(str, arguments))}) {attributes} {{", *code.entry, *code.body, "}"]
     rest = "\n".join([*lines, *code.declarations.values()])
     name = f"{hint}_{hashlib.sha256(rest.encode()).hexdigest()[:16]}"

@@ -23,6 +23,11 @@ def target_for(capability: int) -> Target | None:
     return next(fitting, None)
 
 
+def launch_with(threads: int) -> None:
+    """Say how large a block is, so that all of its threads' registers fit in a multiprocessor."""
+    builder().attributes.append(f'"nvvm.reqntid"="{threads}"')
+
+
 def thread_index() -> Value:
     """Within its block."""
     return emit(call_text("llvm.nvvm.read.ptx.sreg.tid.x", "i32"), U32)
@@ -30,17 +35,6 @@ def thread_index() -> Value:
 
 def block_index() -> Value:
     return emit(call_text("llvm.nvvm.read.ptx.sreg.ctaid.x", "i32"), U32)
-
-
-def starts_early(target: Target) -> bool:
-    """Whether a kernel can be set up while the one before it still runs."""
-    return target.cpu == "sm_90"
-
-
-def wait_for_earlier_kernels() -> None:
-    """A kernel that starts early does this before it touches memory. The next may then start."""
-    builder().do(call_text("llvm.nvvm.griddepcontrol.wait", "void"))
-    builder().do(call_text("llvm.nvvm.griddepcontrol.launch.dependents", "void"))
 
 
 def barrier() -> None:

@@ -55,8 +55,7 @@ class CudaDevice(Device):
 
     def allocate(self, size: int) -> Block:
         """From a pool, since `cudaFree` waits for the GPU. The address is never null."""
-        step = max(ALIGNMENT, 1 << size.bit_length() >> 4)  # eight sizes to each doubling
-        size = max(step, -(-size // step) * step)
+        size = size_class(size)
         with self._lock:
             idle = self._idle[size]
             address = idle.pop() if idle else self._new_memory(size)
@@ -130,6 +129,12 @@ class CudaDevice(Device):
 def shared_device(device_id: int) -> CudaDevice:
     """It works on the default stream, and so after whatever other libraries have put there."""
     return CudaDevice(device_id, DEFAULT_STREAM)
+
+
+def size_class(size: int) -> int:
+    """The next of the sizes that pools keep, of which there are eight to each doubling."""
+    step = max(ALIGNMENT, 1 << size.bit_length() >> 4)
+    return max(step, -(-size // step) * step)
 
 
 def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
