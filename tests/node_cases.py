@@ -81,9 +81,9 @@ def cached_cases(config):
     return pickle.loads(path.read_bytes())
 
 
-def parameters(config):
+def parameters(config, failures=KNOWN_FAILURES):
     def marks(name):
-        reasons = (reason for reason, names in KNOWN_FAILURES.items() if name in names)
+        reasons = (reason for reason, names in failures.items() if name in names)
         return [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
 
     cases = sorted(cached_cases(config).items())

@@ -113,6 +113,22 @@ def test_a_size_that_is_data_is_read_on_the_cpu(gpu):
         assert_close(session.run(None, feed), peer_answers(model, feed))
 
 
+def test_a_size_that_the_cpu_has_read_is_not_read_again(gpu):
+    model = graph(
+        """g (float[n] x, int64[1] count) => (float[m] y) {
+            start = Neg(count)
+            tail = Slice(x, start, end)
+            doubled = Add(tail, tail)
+            head = Slice(doubled, zero, count)
+            y = Exp(head)
+        }""",
+        zero=np.array([0]),
+        end=np.array([99]),
+    )
+    feed = {"x": floats(9), "count": np.array([4])}
+    assert_close(open_session(model).run(None, feed), peer_answers(model, feed))
+
+
 def test_the_body_of_a_loop(gpu):
     model = graph(
         """g (float[n, 8] x, int64 trips) => (float[n, 8] y) {

@@ -16,6 +16,7 @@ from onnxjit.graph.trace import Tracer
 from onnxjit.graph.weights import to_array
 from onnxjit.ops.values import Value, outlines
 from onnxjit.tensor import Array, Tensor
+from onnxjit.tensor.measure import Measure
 from onnxjit.tensor.scope import Scope, current_scope, entered, fresh_symbol, nested_scope
 
 _RANDOM = frozenset([
@@ -53,6 +54,10 @@ class Facts:
         """For each size that is data, the tensor that reads it."""
         tensors = (tensor for scope in self._scopes.values() for tensor in scope.definers)
         return {symbol: tensor for tensor in tensors for symbol in tensor.op.defines}
+
+    def is_measured(self, tensor: Tensor) -> bool:
+        """Whether some node takes its elements for sizes, although they are data."""
+        return any((Measure, tensor) in scope.interned for scope in self._scopes.values())
 
     def learn_constant(self, value: ir.Value, array: Array, graph: ir.Graph) -> None:
         with entered(self._scopes[graph]):

@@ -61,7 +61,9 @@ class Survey:
             dims.symbols_of(*(size for x in tensors for size in (*x.shape, *x.op.sizes())))
             for tensors in (own, inputs)
         )
-        return [*own, *(self._definers[s] for s in used - given if s in self._definers)]
+        read = used if any(map(self._facts.is_measured, inputs)) else used - given
+        origins = {x.origin for x in own}  # A size may be read for nothing but a check.
+        return [*own, *(x for s, x in self._definers.items() if s in read or x.origin in origins)]
 
     def nbytes(self, values: Iterable[ir.Value]) -> int:
         tensors = self._tensors(values)
