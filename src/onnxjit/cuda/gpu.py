@@ -20,7 +20,7 @@ from onnxjit.cuda.recipes import Call
 from onnxjit.cuda.rules import Precision
 from onnxjit.jit.gpu import target_for
 from onnxjit.kernels.nest import Nest
-from onnxjit.runtime.cuda import CudaDevice
+from onnxjit.runtime.cuda import CudaDevice, size_class
 from onnxjit.runtime.devices import DEFAULT_STREAM, Block
 from onnxjit.tensor import Array
 
@@ -57,7 +57,7 @@ class Gpu:
         """The address of this many bytes. It changes only if the arena has to grow."""
         if self._arena is None or size > self._arena_bytes:
             self.drop_arena()
-            self._arena, self._arena_bytes = self.device.allocate(size), size
+            self._arena, self._arena_bytes = self.device.allocate(size), size_class(size)
         return self._arena.address
 
     def drop_arena(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnxjit import dims
+from onnxjit import dims, errors
 from onnxjit.cuda import trials
 from onnxjit.cuda.gpu import Gpu
 from onnxjit.cuda.loaded import Loaded
@@ -63,6 +63,14 @@ class GpuProgram(DeviceProgram):
         """The most recently used last."""
 
     def run(self, inputs: Sequence[AnyArray], into: Places, sizes: Sequence[int] = ()) -> list[Any]:
+        try:
+            return self._run(inputs, into, sizes)
+        except (errors.Error, GuardFailed):
+            raise
+        except Exception as failure:  # Each of NVIDIA's libraries has classes of its own.
+            raise errors.EPFail(str(failure)) from failure
+
+    def _run(self, inputs: Sequence[AnyArray], into: Places, sizes: Sequence[int]) -> list[Any]:
         gpu, device = self._gpu, self._gpu.device
         key = (self._tuning.edition, *sizes, *[x.shape for x in inputs])
         device.select()
