@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from harness import run
 from models import assert_same, floats, parse, peer_answers
+from native import guarded
 
 from onnxjit import InferenceSession, errors, optimize
 from onnxjit.cli import main
@@ -135,3 +136,56 @@ def test_strings_that_are_added_where_they_are_scattered():
     text = 'g (string[2] x, int64[2] i) => (y) { y = ScatterElements<reduction="add">(x, i, x) }'
     with pytest.raises(errors.InvalidGraph, match="strings cannot be added"):
         InferenceSession(parse(text).SerializeToString())
+
+
+def run_between_guards(model, feed):
+    session = InferenceSession(model.SerializeToString())
+    first, second = (
+        session.run(None, {name: guarded(x, at_end=at_end) for name, x in feed.items()})
+        for at_end in (True, False)
+    )
+    np.testing.assert_equal(first, second)
+    return first
+
+
+@pytest.mark.parametrize("target", [(0, 2), (3, 0)])
+def test_a_loss_of_no_samples(target):
+    model = parse(f"""g (float[a,b,c] x, int64{list(target)} target, float[n] weight) => (y) {{
+        y = NegativeLogLikelihoodLoss<ignore_index=0>(x, target, weight) }}""")
+    feed = {"x": floats(3, 5, 2), "target": np.zeros(target, np.int64), "weight": floats(5)}
+    assert np.isnan(run_between_guards(model, feed)[0])
+
+
+# Each makes `e`, which is empty, though where its elements would lie does not depend on that axis.
+EMPTY = {
+    "static": ("e = Neg(none)", "0"),
+    "gathered": ("s = Shape(none)  i = Expand(index, s)  e = GatherElements(none, i)", "t"),
+    "reshaped": (
+        """s = Shape<start=1>(none)  wide = Expand(column, s)  like = Shape(none)
+        e = Reshape<allowzero=1>(wide, like)""",
+        "t",
+    ),
+}
+READERS = {
+    "sum": "y = ReduceSum(e)",
+    "sums of rows": "y = ReduceSum(e, last)",
+    "nested sums": "a = Softmax(e)  y = ReduceSum(a, last)",
+    "product": "u = Transpose(e)  y = MatMul(none, u)",
+    "attention": """a = MatMul(square, none)  b = Add(a, e)  c = Softmax(b)  u = Transpose(none)
+        y = MatMul(c, u)""",
+    "one row of attention": """a = MatMul(row, e)  b = Softmax(a)  u = Transpose(e)
+        y = MatMul(b, u)""",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("source", EMPTY)
+def test_nothing_is_read_for_a_loop_that_never_runs(source, reader):
+    nodes, length = EMPTY[source]
+    model = parse(f"""g (float[n,{length}] none, float[m,1] column, int64 index, float[n,n] square,
+        float[1,n] row) => (y) <int64[1] last = {{1}}> {{ {nodes}  {READERS[reader]} }}""")
+    feed = {"none": floats(20, 0), "column": floats(2, 1), "index": np.array(99)}
+    feed |= {"square": floats(20, 20), "row": floats(1, 20)}
+    [y] = run_between_guards(model, feed)
+    assert y.size > 0
+    assert not y.any()

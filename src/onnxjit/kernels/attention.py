@@ -70,7 +70,7 @@ class Attention(Kernel):
 
     def emit(self, job: Job) -> None:
         origin, row = Point(job), self.epilogue.row
-        origin.hoist(self.weights, [self.head, row, self.key])
+        origin.hoist(self.weights, [self.head, row, self.key], may_be_empty=[self.key])
         blocks = job.size(self._blocks)
         packed_head = k.Variable(job.inherited_group(self.head.extent, self._blocks))
         is_lone = k.as_value(job.size(row.extent)).eq(1) if self.may_decode else False
@@ -102,7 +102,8 @@ class Attention(Kernel):
                 self._score(point, first_row, height, keys.value)
             if self._mask:
                 point.stops = {self.key: keys.value}
-            self._weigh(point, first_row, height)
+            with k.when(job.size(self.key.extent) > 0):
+                self._weigh(point, first_row, height)
             for is_decoding in k.both_ways(is_lone):
                 if is_decoding:
                     values = self.values, self.past_values, self.key

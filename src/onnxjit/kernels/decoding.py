@@ -43,9 +43,7 @@ def score(
     key, depth = loops
     for matrix, start, stop, copied in _stretches(point, key, keys, past):
         total = E.Fold(k.F32, "add", (depth,), E.Apply(k.F32, "mul", (query, matrix)))
-        point.hoist(total, [key])
-        for position in k.loop(start, stop):
-            here = point.at({key: position})
+        for position, here in _each_key(point, total, key, start, stop):
             scores[position] = here.value(total)
             if copied:
                 with k.when(copied.is_mine(point, position)):
@@ -60,15 +58,21 @@ def mix(
     for columns in point.over(end.column, width):
         total = k.Variable(k.literal(0, k.F32, columns.lanes.width))
         for matrix, start, stop, copied in _stretches(point, key, values, past):
-            columns.hoist(matrix, [key])
-            for position in k.loop(start, stop):
-                here = columns.at({key: position})
+            for position, here in _each_key(columns, matrix, key, start, stop):
                 total.value = k.fma(weights[position], here.value(matrix), total.value)
                 if copied:
                     with k.when(copied.is_mine(point, position)):
                         here.store(copied.copy)
         columns.give(end.total, total.value)
         columns.store(end.store)
+
+
+def _each_key(
+    point: Point, needed: E.Expr, key: Symbol, start: k.Integer, stop: k.Integer
+) -> Iterator[tuple[k.Integer, Point]]:
+    for entered in point.hoisting(needed, [key], if_entered=start < stop):
+        for position in k.loop(start, stop):
+            yield position, entered.at({key: position})
 
 
 def _stretches(

@@ -180,17 +180,15 @@ def pack_panel(
         row, column = here.size(depth[0]) - depth[1], here.lanes.start - columns[1]
         panel[here.lanes.at(row * width + column)] = value
 
-    point.hoist(matrix, [depth[0], columns[0]])
-    lanes = k.current_target().lanes
-    if (
-        strides.densest(strides.main_strides(matrix, [columns[0], depth[0]])) is depth[0]
-        and width % lanes == 0
-    ):
-        place = panel + -(depth[1] * width + columns[1]), depth[0] * width + columns[0]
-        copy_transposed(point, matrix, depth, columns, write, place)
-        return
-    for row in k.loop(depth[1], depth[2]):
-        for here in point.at({depth[0]: row}).between(
-            *columns, lanes if width % lanes == 0 else lanes // 2
-        ):
-            write(here, here.value(matrix))
+    lanes, loops = k.current_target().lanes, [columns[0], depth[0]]
+    is_transposed = strides.densest(strides.main_strides(matrix, loops)) is depth[0]
+    for entered in point.hoisting(matrix, loops, if_entered=depth[1] < depth[2]):
+        if is_transposed and width % lanes == 0:
+            place = panel + -(depth[1] * width + columns[1]), depth[0] * width + columns[0]
+            copy_transposed(entered, matrix, depth, columns, write, place)
+            continue
+        for row in k.loop(depth[1], depth[2]):
+            for here in entered.at({depth[0]: row}).between(
+                *columns, lanes if width % lanes == 0 else lanes // 2
+            ):
+                write(here, here.value(matrix))

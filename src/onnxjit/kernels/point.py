@@ -44,6 +44,8 @@ class Point:
         self.stops: Mapping[Symbol, k.Integer] = {}
         """Where loops end early, at a multiple of the target's lanes."""
         self._counters: dict[Symbol, k.Integer] = {}
+        self._nonzero: frozenset[Size] = frozenset()
+        """The extents of loops that the kernel is known to enter."""
         self._values: dict[E.Expr, k.Value] = {}
         self._reset_sizes()
 
@@ -116,25 +118,56 @@ class Point:
             offsets = k.as_value(self.each_lane(store.offset)).spread(self.lanes.width)
             buffer.scatter(offsets, value, self.lanes.mask)
 
-    def hoist(self, expr: E.Expr, loops: Iterable[Symbol]) -> None:
-        """Compute now whatever is certain to be needed inside `loops` and does not change there."""
-        seen: set[E.Expr] = set()
+    def hoist(
+        self, expr: E.Expr, loops: Iterable[Symbol], *, may_be_empty: Collection[Symbol] = ()
+    ) -> None:
+        """Compute now whatever is certain to be needed inside `loops` and does not change there.
 
-        def visit(expr: E.Expr, inner: frozenset[Symbol]) -> None:
-            if expr in seen:
+        The caller promises that each runs at least once, unless it `may_be_empty`.
+        """
+        loops = frozenset(loops)
+        self._nonzero |= {loop.extent for loop in loops.difference(may_be_empty)}
+        self._hoist(expr, loops)
+
+    def hoisting(
+        self, expr: E.Expr, loops: Iterable[Symbol], *, if_entered: k.Value | bool
+    ) -> Iterator[Point]:
+        """Emit a branch around loops that may be empty, and hoist to just inside it."""
+        with k.when(if_entered):
+            point = self.at({})
+            point.hoist(expr, loops)
+            yield point
+
+    def _hoist(self, expr: E.Expr, loops: Collection[Symbol]) -> bool:
+        """Leaves the reads of loops that may be empty, and says whether it left any.
+
+        An empty tensor has no memory, even if its offsets do not depend on its empty axis.
+        """
+        seen: set[tuple[E.Expr, frozenset[Size]]] = set()
+        left: list[E.Expr] = []
+
+        def visit(expr: E.Expr, inner: frozenset[Symbol], unsure: frozenset[Size]) -> None:
+            if (expr, unsure) in seen:
                 return
-            seen.add(expr)
+            seen.add((expr, unsure))
             if inner.isdisjoint(expr.symbols):
-                self.value(expr)
-                return
+                if not (unsure and _reads_outside_folds(expr, unsure)):
+                    self.value(expr)
+                    return
+                left.append(expr)
             self.hoist_sizes(expr.sizes, inner)
             if isinstance(expr, E.Let):
-                visit(expr.value, inner)
+                visit(expr.value, inner, unsure)
             elif not isinstance(expr, E.Choose):
                 for child in expr.children:
-                    visit(child, inner.union(expr.binds))
+                    visit(child, inner.union(expr.binds), unsure | self._maybe_zero(expr.binds))
 
-        visit(expr, frozenset(loops))
+        visit(expr, frozenset(loops), self._maybe_zero(loops))
+        return bool(left)
+
+    def _maybe_zero(self, loops: Iterable[Symbol]) -> frozenset[Size]:
+        extents = frozenset(loop.extent for loop in loops) - self._nonzero
+        return frozenset(extent for extent in extents if dims.bounds(extent)[0] < 1)
 
     def hoist_sizes(self, sizes: Iterable[Size], loops: Iterable[Symbol]) -> None:
         """Do now the divisions that do not change inside `loops`; LLVM would leave them there."""
@@ -243,16 +276,20 @@ class Point:
     def _fold(self, fold: E.Fold) -> k.Value:
         combine = functools.partial(functions.apply, fold.name, fold.dtype)
         nothing = k.literal(identity(fold.name, fold.dtype), fold.dtype)
-        self.hoist(fold.body, fold.loops)
+        entries: Iterable[Point] = [self]
+        if self._hoist(fold.body, fold.loops):
+            has_terms = self.holds(loop.most for loop in fold.loops)
+            entries = self.hoisting(fold.body, fold.loops, if_entered=has_terms)
         *outer, innermost = fold.loops
         is_across = self._width_of(fold) > 1 or (self.row is innermost and self.lanes.width > 1)
         width = self._width_of(fold) if is_across else fold_width(fold)
         total = k.Variable(nothing.spread(width))
-        if is_across:
-            for point in self._nest(fold.loops):
-                total.value = combine(total.value, point.value(fold.body))
-        else:
-            for start in self._without_lanes()._nest(outer):
+        for entered in entries:
+            if is_across:
+                for point in entered._nest(fold.loops):
+                    total.value = combine(total.value, point.value(fold.body))
+                continue
+            for start in entered._without_lanes()._nest(outer):
                 for point in start.over(innermost, width):
                     term, lanes = point.value(fold.body), point.lanes
                     if lanes.mask is not None:
@@ -312,6 +349,18 @@ class Point:
         self._all_lanes = k.SizeEvaluator(
             lambda s: self.lanes.positions if s is self.loop else first(s)
         )
+
+
+def _reads_outside_folds(expr: E.Expr, extents: frozenset[Size]) -> bool:
+    """Whether it may touch memory, or report an index, although one of these extents is 0."""
+    parts, seen = [expr], {expr}
+    for part in parts:
+        if isinstance(part, E.Load | E.Checked):
+            return True
+        if not (isinstance(part, E.Fold) and extents <= {loop.extent for loop in part.loops}):
+            parts += set(part.children) - seen
+            seen.update(part.children)
+    return False
 
 
 def vector_width(loop: Symbol) -> int:
