@@ -9,9 +9,11 @@ import pytest
 from harness import run
 from models import assert_same, floats, parse, peer_answers
 from native import guarded
+from services.subjects import run_python
 
 from onnxjit import InferenceSession, errors, optimize
 from onnxjit.cli import main
+from onnxjit.runtime import memory
 from onnxjit.runtime.blobs import read_blob
 from onnxjit.runtime.program_file import ProgramFile
 
@@ -189,3 +191,34 @@ def test_nothing_is_read_for_a_loop_that_never_runs(source, reader):
     [y] = run_between_guards(model, feed)
     assert y.size > 0
     assert not y.any()
+
+
+LITTLE_ADDRESS_SPACE = """
+import resource, sys
+import numpy as np, onnxjit
+
+def answer(path):
+    return onnxjit.InferenceSession(path).run(None, {"x": np.ones(3, "f")})[0].sum()
+
+answer(sys.argv[1])
+# As after a run that ran out of memory: the heap has room, but the process can map little more.
+heap = [bytes(60_000) for _ in range(2000)]
+del heap[:-1]
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**22,) * 2)
+print(answer(sys.argv[2]))
+"""
+
+
+def test_a_compile_with_no_room_for_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXJIT_CACHE_MIB", "0")
+    monkeypatch.setenv("ONNXJIT_NUM_THREADS", "2")
+    for name in ("Abs", "Neg"):
+        model = parse(f"g (float[3] x) => (y) {{ y = {name}(x) }}")
+        (tmp_path / name).write_bytes(model.SerializeToString())
+    assert run_python("-c", LITTLE_ADDRESS_SPACE, tmp_path / "Abs", tmp_path / "Neg") == "-3.0\n"
+
+
+def test_pages_that_the_system_refuses():
+    with pytest.raises(errors.RuntimeException, match="not enough memory"):
+        memory.allocate(2**60)

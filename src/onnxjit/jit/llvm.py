@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from onnxjit.jit.builder import Routine
 from onnxjit.jit.target import Target
-from onnxjit.runtime.threads import available_cores
+from onnxjit.runtime.threads import available_cores, start_helpers
 
 _MOST_THREADS = 8
 """Only the last part of the work runs side by side, so more would wait."""
@@ -42,10 +41,9 @@ def object_codes(routines: Sequence[Routine]) -> Iterator[bytes]:
             except Exception as failure:
                 code.set_exception(failure)
 
-    count = min(available_cores(), len(jobs), _MOST_THREADS)
-    threads = [threading.Thread(target=work) for _ in range(count)]
-    for thread in threads:
-        thread.start()
+    threads = start_helpers(work, min(available_cores(), len(jobs), _MOST_THREADS))
+    if not threads:
+        work()
     try:
         yield from (code.result() for _, code in jobs)
     finally:

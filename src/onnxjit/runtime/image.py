@@ -11,7 +11,16 @@ from functools import cache
 
 import numpy as np
 
+from onnxjit import errors
+
 libc = ctypes.CDLL(None, use_errno=True)
+
+
+def new_pages(size: int, protection: int = mmap.PROT_READ | mmap.PROT_WRITE) -> mmap.mmap:
+    try:
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE, protection)
+    except OSError as failure:
+        raise errors.RuntimeException(f"there is not enough memory for {size:,} bytes") from failure
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class LoadedImage:
     """An image that can be called for as long as this object lives."""
 
     def __init__(self, image: Image, provided: Mapping[str, int]) -> None:
-        self._memory = mmap.mmap(-1, len(image.code), flags=mmap.MAP_PRIVATE)
+        self._memory = new_pages(len(image.code))
         self._memory.write(image.code)
         for name, offset in image.imports.items():
             address = provided.get(name) or _system_function(name)

@@ -8,7 +8,7 @@ import mmap
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxjit.runtime.image import libc
+from onnxjit.runtime.image import libc, new_pages
 
 HUGE_PAGE = 2 << 20
 
@@ -16,7 +16,7 @@ HUGE_PAGE = 2 << 20
 def allocate(size: int) -> NDArray[np.uint8]:
     """Zeroed bytes; large blocks use huge pages, which spare the TLB when weights stream."""
     slack = HUGE_PAGE if size >= HUGE_PAGE else 0
-    pages = mmap.mmap(-1, size + slack + 1, flags=mmap.MAP_PRIVATE)
+    pages = new_pages(size + slack + 1)
     memory = np.frombuffer(pages, np.uint8)
     if not slack:
         return memory[:size]

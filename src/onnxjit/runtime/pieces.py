@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from onnxjit.runtime.threads import available_cores
+from onnxjit.runtime.threads import available_cores, start_helpers
 
 _MOST_THREADS = 4
 _BYTES_FOR_A_THREAD = 8 << 20
@@ -24,9 +23,7 @@ def summarize(summary_at: Callable[[int], bytes], size: int, piece: int) -> byte
 
     wanted = min(size // _BYTES_FOR_A_THREAD, _MOST_THREADS)
     count = min(wanted, available_cores()) if wanted > 1 else 1
-    helpers = [threading.Thread(target=work) for _ in range(count - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = start_helpers(work, count - 1)
     try:
         work()
     finally:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +14,12 @@ from numpy.typing import NDArray
 from onnxjit import errors
 from onnxjit.runtime import cgroups, memory
 from onnxjit.runtime.frame import Pool, Seat, Worker
-from onnxjit.runtime.image import Image, LoadedImage, libc
+from onnxjit.runtime.image import Image, LoadedImage, libc, new_pages
 
 MOST_THREADS = 256
 COUNT_VARIABLES = ("ONNXJIT_NUM_THREADS", "ORT_INTRA_OP_NUM_THREADS")
+_HELPER_BYTES = 136 << 20
+"""The address space for a new thread's stack, and for the C library to align a heap for it."""
 
 
 def available_cores() -> int:
@@ -27,6 +31,21 @@ def available_cores() -> int:
         if int(text):
             return int(text)
     return min([len(os.sched_getaffinity(0)), *cgroups.quotas()])
+
+
+def start_helpers(work: Callable[[], None], count: int) -> list[threading.Thread]:
+    """Up to `count` Python threads; perhaps none, if the system is short of threads or of memory.
+
+    A thread that starts with no room for a heap of its own hangs its starter or aborts the process.
+    """
+    helpers: list[threading.Thread] = []
+    with suppress(errors.RuntimeException, RuntimeError):
+        for _ in range(count):
+            new_pages((len(helpers) + 1) * _HELPER_BYTES, protection=0).close()
+            helper = threading.Thread(target=work)
+            helper.start()
+            helpers.append(helper)
+    return helpers
 
 
 class ThreadPool:
