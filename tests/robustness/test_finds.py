@@ -2,6 +2,7 @@
 
 import json
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
@@ -222,3 +223,28 @@ def test_a_compile_with_no_room_for_threads(tmp_path, monkeypatch):
 def test_pages_that_the_system_refuses():
     with pytest.raises(errors.RuntimeException, match="not enough memory"):
         memory.allocate(2**60)
+
+
+COUNTING = """none = SequenceEmpty<dtype=7>()
+    s = Loop(n, , none) <body = b (int64 i, bool c, seq(int64) old) => (c, new) {
+        new = SequenceInsert(old, i) }>"""
+
+
+def test_a_loop_appends_to_a_sequence_in_linear_memory():
+    session = InferenceSession(parse(f"g (int64 n) => (s) {{ {COUNTING} }}").SerializeToString())
+    tracemalloc.start()
+    try:
+        [items] = session.run(None, {"n": np.array(4000)})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert items == list(range(4000))
+    assert peak < 2000 * len(items)
+
+
+def test_sequences_that_start_alike_keep_their_own_ends():
+    model = parse(f"""g (int64 n, int64 m) => (s, a, b, c, d, last) <int64 end = {{-1}}> {{
+        {COUNTING}  a = SequenceInsert(s, n)  b = SequenceInsert(s, m)  c = SequenceInsert(a, m)
+        d = SequenceErase(s)  last = SequenceAt(s, end) }}""")
+    outputs = run(model, {"n": np.array(2), "m": np.array(7)})
+    assert outputs == [[0, 1], [0, 1, 2], [0, 1, 7], [0, 1, 2, 7], [0], 1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -75,7 +75,7 @@ def _dump(value: Value, *, label: str, stem: str, directory: str) -> list[Value]
 
 def _show(array: Array, *, is_boxed: bool, label: str, stem: str, directory: str) -> Array:
     value = array.item() if is_boxed else array
-    is_list = isinstance(value, list)
+    is_list = isinstance(value, Sequence)
     for number, item in enumerate(value if is_list else [value]):
         suffix = f"[{number}]" if is_list else ""
         if directory and isinstance(item, np.ndarray):

@@ -32,7 +32,7 @@ class Content:
     """What tracing knows of the object in a box, unless that is None."""
 
     kind: str
-    """"tensor" (an array), "seq" (a list of arrays), "map" (a dict) or "seq_of_maps"."""
+    """"tensor" (an array), "seq" (a `Sequence` of arrays), "map" (a dict) or "seq_of_maps"."""
     dtype: DType
     """Of the arrays' elements, or of the dicts' values."""
     outlines: frozenset[Outline] = frozenset()

@@ -67,7 +67,7 @@ def _output(results: Iterator[NDArray[Any]], form: OutputForm) -> Any:
 
 def _unshared(value: Any) -> Any:
     """A box may hold what the caller fed, or what another output holds."""
-    if isinstance(value, list):
+    if isinstance(value, Sequence):
         return [_unshared(item) for item in value]
     return None if value is None else value.copy()
 

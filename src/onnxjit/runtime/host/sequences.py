@@ -1,7 +1,9 @@
-"""Sequences whose length only a run can tell. Each is a box that holds a list of arrays."""
+"""Sequences whose length only a run can tell. Each is a box that holds a `Sequence`."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,25 @@ from numpy.typing import NDArray
 
 from onnxjit import errors
 from onnxjit.runtime.host.boxes import Box, box, box_list
+
+
+class _Prefix(Sequence[Any]):
+    """The start of a list that only grows, and that longer sequences share.
+
+    A run keeps every sequence that it makes, so copies would take quadratic memory in a loop.
+    """
+
+    def __init__(self, shared: list[Any], length: int) -> None:
+        self.shared, self._length = shared, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(self.shared, self._length)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.shared[range(self._length)[position]]
 
 
 def checked_position(position: int, length: int, *, inserting: bool = False) -> int:
@@ -32,17 +53,23 @@ def insert(sequence: Box, array: NDArray[Any], position: NDArray[Any] | None = N
     items = sequence.item()
     wanted = len(items) if position is None else position.item()
     index = checked_position(wanted, len(items), inserting=True)
-    return box([*items[:index], array, *items[index:]])
+    if isinstance(items, _Prefix) and index == len(items):
+        items.shared.append(array)
+        if items.shared[index] is array:  # or else another sequence has taken that place
+            return box(_Prefix(items.shared, index + 1))
+    copy = list(items)
+    copy.insert(index, array)
+    return box(_Prefix(copy, len(copy)))
 
 
 def erase(sequence: Box, position: NDArray[Any]) -> Box:
-    items = sequence.item()
-    index = checked_position(position.item(), len(items))
-    return box(items[:index] + items[index + 1 :])
+    items = list(sequence.item())
+    del items[checked_position(position.item(), len(items))]
+    return box(items)
 
 
 def join(sequence: Box, *, axis: int, new_axis: bool) -> NDArray[Any]:
-    items = sequence.item()
+    items = list(sequence.item())
     try:
         return np.stack(items, axis) if new_axis else np.concatenate(items, axis)
     except ValueError:
