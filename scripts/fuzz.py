@@ -34,9 +34,12 @@ WALL_SECONDS = 600
 CASES_OF_A_WORKER = 100
 
 
+def address_space(process="self"):
+    return int(Path(f"/proc/{process}/statm").read_text().split()[0]) * resource.getpagesize()
+
+
 def cap_memory():
-    pages = int(Path("/proc/self/statm").read_text().split()[0])
-    resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + MOST_BYTES,) * 2)
+    resource.setrlimit(resource.RLIMIT_AS, (address_space() + MOST_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
@@ -74,6 +77,12 @@ class Worker:
         self.names.append(name)
         self.connection.send(name)
 
+    def is_fit(self):
+        """A heap that one case has grown may never shrink, and would starve the next cases."""
+        if not self.process.is_alive() or len(self.names) >= CASES_OF_A_WORKER:
+            return False
+        return address_space(self.process.pid) - address_space() < MOST_BYTES // 8
+
     def outcome(self):
         """One of `cases.OUTCOMES`, or else what went wrong."""
         with contextlib.suppress(EOFError):
@@ -98,7 +107,7 @@ def run_all(names, folder, count):
             return
         for worker in map(busy.pop, multiprocessing.connection.wait(busy)):
             yield worker.names[-1], worker.outcome()
-            if worker.process.is_alive() and len(worker.names) < CASES_OF_A_WORKER:
+            if worker.is_fit():
                 idle.append(worker)
             else:
                 worker.process.kill()

@@ -34,6 +34,11 @@ class Case:
     may_run_long: bool = False
 
     def attempt(self):
+        # First, since a run may leave no memory for them.
+        feeds = [
+            {name: _between_guards(x, at_start=n % 2) for name, x in feed.items()}
+            for n, feed in enumerate(self.feeds)
+        ]
         with tempfile.NamedTemporaryFile() as file:
             file.write(self.content)
             file.flush()
@@ -41,7 +46,7 @@ class Case:
                 session = self.open(file.name)
             except onnxjit.Error:
                 return "refused"
-            has_run = [self.run(session, feed, n % 2) for n, feed in enumerate(self.feeds)]
+            has_run = [self.run(session, feed) for feed in feeds]
             return "ran" if any(has_run) or not has_run else "bad feed"
 
     def open(self, path):
@@ -53,11 +58,11 @@ class Case:
             options.graph_optimization_level = onnxjit.GraphOptimizationLevel.ORT_DISABLE_ALL
         return onnxjit.InferenceSession(path, options)
 
-    def run(self, session, feed, at_start):
+    def run(self, session, feed):
         if self.may_run_long:
             print(_MAY_RUN_LONG, file=sys.stderr, flush=True)
         with suppress(onnxjit.Error):
-            session.run(None, {name: _between_guards(x, at_start) for name, x in feed.items()})
+            session.run(None, feed)
             return True
         return False
 
