@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import overload
 
 from onnxjit.dims.polynomial import (
     Atom,
@@ -95,6 +96,10 @@ def ceildiv(dividend: Size, divisor: Size) -> Size:
     return floordiv(dividend + divisor - 1, divisor)
 
 
+@overload
+def round_up(size: int, multiple: int) -> int: ...
+@overload
+def round_up(size: Size, multiple: Size) -> Size: ...
 def round_up(size: Size, multiple: Size) -> Size:
     return ceildiv(size, multiple) * multiple
 

@@ -111,7 +111,7 @@ class CrossedGemm(MatrixKernel):
             fetched = self.right.fetch(point, self.tile, slab)
             weights, stored = self.right.as_floats(self.tile, slab, fetched)
             if self._is_resident:
-                ahead = self._rows_ahead(job, k.quotient(slab.position, each) * tiles)
+                ahead = self._next_block(job, k.quotient(slab.position, each) * tiles)
             else:
                 prefetches = k.quotient(slab.steps, each)
                 ahead = Turn(0, tiles).fetch_after(fetched, prefetches, stored * each)
@@ -137,14 +137,11 @@ class CrossedGemm(MatrixKernel):
     def _slab_scratch(self, job: Job) -> k.Pointer:
         return job.scratch(k.U8, self._slab_offset)
 
-    def _rows_ahead(self, job: Job, prefetched: k.Integer) -> Ahead:
-        """Between them, the panels fetch the next block's rows."""
-        prefetches = self._panels * self._length // STEP * self._crossed.prefetches
-        share = job.size(
-            dims.minimum(dims.ceildiv(self._row_bytes * self._crossed.rows, prefetches), CACHE_LINE)
-        )
+    def _next_block(self, job: Job, done: k.Integer) -> Ahead:
+        tile = self._crossed
+        prefetches = self._panels * self._length // STEP * tile.prefetches
         newest = self._sorting(job, False).table.pointer_at(self.tap.high * self._places, k.U8)
-        return Ahead(newest + (self._most_rows * self._row_bytes + prefetched * share), share)
+        return self._rows_ahead(job, newest, tile.rows, prefetches, done, self._most_rows)
 
     @cached_property
     def _crossed(self) -> Tile:
@@ -166,7 +163,7 @@ class CrossedGemm(MatrixKernel):
     def _slab_depth(self) -> int:
         usual = _NEAR_SLAB_BYTES if self.tile.target.registers == 16 else SLAB_BYTES
         steps = self._slab_steps(self.choice.slab_bytes or usual, self._length)
-        return -(-steps // STRIDE) * STRIDE
+        return dims.round_up(steps, STRIDE)
 
     @cached_property
     def _plain_cut(self) -> Cut:
@@ -177,7 +174,7 @@ class CrossedGemm(MatrixKernel):
         fitting = _BLOCK_BYTES // (4 * self._length)
         streamed = min(max(fitting, _LEAST_STREAMED_ROWS), _MOST_STREAMED_ROWS)
         rows = self.choice.block or (RESIDENT_ROWS if self._is_resident else streamed)
-        return -(-rows // self._crossed.rows) * self._crossed.rows
+        return dims.round_up(rows, self._crossed.rows)
 
     @cached_property
     def _blocks(self) -> Size:

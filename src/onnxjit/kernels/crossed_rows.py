@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.kernels.balance import STRIDE, Pieces, balance_row
 from onnxjit.kernels.crossing import STEP
@@ -32,7 +33,7 @@ class CrossedRows:
 
     @staticmethod
     def bytes_before_copies(places: int, taps: int) -> int:
-        return -(-(4 * _NOTE * (places + 1) + 8 * places * taps) // CACHE_LINE) * CACHE_LINE
+        return dims.round_up(4 * _NOTE * (places + 1) + 8 * places * taps, CACHE_LINE)
 
     @property
     def table(self) -> k.Pointer:

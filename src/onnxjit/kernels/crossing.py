@@ -34,9 +34,6 @@ class Crossed(Product):
     def depth_per_step(self) -> int:
         return STEP
 
-    def chains(self, sums: int) -> int:
-        return 1
-
     def step(self, sums: Sums, rows: Sequence[k.Pointer], panel: k.Pointer) -> None:
         vectors, lanes = len(sums[0]), sums[0][0].lanes
 

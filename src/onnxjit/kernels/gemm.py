@@ -112,7 +112,7 @@ class Gemm(MatrixKernel):
                 if self._is_resident:
                     with k.when(is_last):
                         self.epilogue.prefetch(point, tile, first_row, height, panel * tile.width)
-                    ahead = self._rows_ahead(job, slab, pointers, panel)
+                    ahead = self._next_block(job, slab, pointers, panel)
                     tile.multiply(
                         operands,
                         weights,
@@ -132,16 +132,15 @@ class Gemm(MatrixKernel):
                     )
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
 
-    def _rows_ahead(self, job: Job, slab: Slab, pointers: k.Pointer, panel: k.Integer) -> Ahead:
-        """Between them, the panels fetch the rows of these tiles' successors in the next block."""
-        steps, tile_bytes = self.tap.extent * self._steps, self._row_bytes * self.tile.rows
-        share = job.size(dims.minimum(dims.ceildiv(tile_bytes, self._panels * steps), CACHE_LINE))
+    def _next_block(self, job: Job, slab: Slab, pointers: k.Pointer, panel: k.Integer) -> Ahead:
+        """The rows of these tiles' successors."""
+        steps, rows = self.tap.extent * self._steps, self.tile.rows
         done = panel * job.size(steps) + slab.first_tap * job.size(self._steps) + slab.first_step
         newest = pointers.pointer_at(
             (job.size(self.tap.most) - slab.first_tap) * self._pointers_per_tap, k.U8
         )
-        skipped = tile_bytes * self._most_block_tiles + done * (share * self._tiles_at_once)
-        return Ahead(newest + skipped, share)
+        block, prefetches = rows * self._most_block_tiles, self._panels * steps
+        return self._rows_ahead(job, newest, rows, prefetches, done * self._tiles_at_once, block)
 
     @cached_property
     def _slab(self) -> Cut:

@@ -17,7 +17,7 @@ from onnxjit.kernels.left_rows import Rows
 from onnxjit.kernels.panels import Panels, Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.strides import typical_stride
-from onnxjit.kernels.tile import Tile
+from onnxjit.kernels.tile import CACHE_LINE, Ahead, Tile
 from onnxjit.tuning.cpu import Choice
 
 SLAB_BYTES = 128 << 10
@@ -102,6 +102,17 @@ class MatrixKernel(Kernel):
                     rows=job.size(self.epilogue.row.extent),
                     scratch=scratch,
                 )
+
+    def _rows_ahead(
+        self, job: Job, newest: k.Pointer, rows: int, prefetches: Size, done: k.Integer, block: int
+    ) -> Ahead:
+        """Between them, the panels fetch the rows that lie `block` rows after the `newest`.
+
+        They have this many `prefetches` for every `rows` rows, and have `done` some already.
+        """
+        needed = dims.ceildiv(self._row_bytes * rows, prefetches)
+        share = job.size(dims.minimum(needed, CACHE_LINE))
+        return Ahead(newest + (block * self._row_bytes + done * share), share)
 
     @cached_property
     def _steps(self) -> Size:

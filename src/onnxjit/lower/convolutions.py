@@ -20,7 +20,7 @@ from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.tile import Tile
 from onnxjit.kernels.winograd import Axis, Winograd
-from onnxjit.lower.crossing import plan_crossing
+from onnxjit.lower.crossing import plan_product
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.feeders import feed, find_feeder
 from onnxjit.lower.filters import choose_filters, usable_filters
@@ -118,11 +118,10 @@ class _Convolution:
         )
         if inside := self._margins(place):
             left = Rows(left.start, left.run, inside, self._padding_slot(channels))
-        weights, crossing = self.weights, None
-        if op.groups == 1 and (
-            crossing := plan_crossing(self.target, self.choice, weights, row.extent, channels)
-        ):
-            tile, weights = crossing.tile, crossing.weights
+        plan = plan_product(
+            tile, self.choice, self.weights, row.extent, channels, is_batched=op.groups > 1
+        )
+        tile, weights = plan.tile, plan.weights
         if weights.is_fixed:
             matrices = evaluate_fixed(weights).reshape(-1, op.groups, dims.typical(column.extent))
             right = packed(reader, tile, matrices.swapaxes(0, 1), dims.typical(tap.extent))
@@ -131,7 +130,7 @@ class _Convolution:
         at, loops = (image, *pixel, filter_), (batch, row, column)
         epilogue = lower_epilogue(self.storage, reader, self.group, at, loops, tile.lanes)
         kernel = Gemm(tile, batch, tap, depth, left, right, epilogue, self.choice)
-        return reader.launch(crossing.instead_of(kernel, reader) if crossing else kernel)
+        return reader.launch(plan.kernel(kernel, reader))
 
     def depthwise(self) -> Launch:
         op, reader = self.op, self.reader

@@ -30,6 +30,17 @@ _SPENT_PER_ROW, _SPENT_PER_DEPTH, _SPENT_PER_COLUMN = 40, 0.5, 0.15
 
 
 @dataclass(frozen=True)
+class Plain:
+    """What stands for a `Crossing` where there is none."""
+
+    tile: Tile
+    weights: Tensor
+
+    def kernel(self, plain: Gemm, reader: Reader) -> Gemm:
+        return plain
+
+
+@dataclass(frozen=True)
 class Crossing:
     tile: Tile
     """For the rows that get the plain sum."""
@@ -46,7 +57,7 @@ class Crossing:
             cut_into_panels(self.balanced.is_uneven[None, None], self.tile.width).any(-1).ravel()
         )
 
-    def instead_of(self, plain: Gemm, reader: Reader) -> CrossedGemm:
+    def kernel(self, plain: Gemm, reader: Reader) -> CrossedGemm:
         _, factors, surpluses, _, gauge = self.balanced
         is_plain = np.repeat(self.plain_panels, self.tile.width)[: len(factors)]
         columns = cut_into_panels(np.stack([surpluses, factors, is_plain])[None], self.tile.width)
@@ -57,10 +68,17 @@ class Crossing:
         )
 
 
-def plan_crossing(
+def plan_product(
+    tile: Tile, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size, *, is_batched: bool
+) -> Plain | Crossing:
+    """`tile` is the best for the plain sum. The columns of `weights` are its last axis."""
+    crossing = None if is_batched else _crossing(tile.target, choice, weights, rows, tap_depth)
+    return crossing or Plain(tile, weights)
+
+
+def _crossing(
     target: Target, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size
 ) -> Crossing | None:
-    """The columns of `weights` are its last axis."""
     if not (target.has_spare_adders and weights.is_fixed and weights.dtype == T.F32):
         return None
     columns = dims.typical(weights.shape[-1])

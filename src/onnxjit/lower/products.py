@@ -16,7 +16,7 @@ from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import Product
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.caches import with_caches
-from onnxjit.lower.crossing import plan_crossing
+from onnxjit.lower.crossing import plan_product
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
@@ -36,15 +36,9 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
-    crossing = (
-        None if batch_shape else plan_crossing(target, choice, right, row.extent, depth.extent)
-    )
-    if crossing:
-        tile, right = crossing.tile, crossing.weights
-    else:
-        tile = Tile.fitting(
-            target, product_with(target, left, right), column.extent, choice.vectors
-        )
+    tile = Tile.fitting(target, product_with(target, left, right), column.extent, choice.vectors)
+    plan = plan_product(tile, choice, right, row.extent, depth.extent, is_batched=bool(batch_shape))
+    tile, right = plan.tile, plan.weights
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))
     tap = dims.counter("tap", 1)
@@ -56,7 +50,7 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
         storage, reader, group, (*rows, column.entry), (batch, row, column), tile.lanes
     )
     kernel = Gemm(tile, batch, tap, depth, Rows(start, run_of(row_shape)), panels, epilogue, choice)
-    return reader.launch(crossing.instead_of(kernel, reader) if crossing else kernel)
+    return reader.launch(plan.kernel(kernel, reader))
 
 
 def lower_attention(
