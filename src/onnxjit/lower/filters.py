@@ -12,7 +12,7 @@ from onnxjit import dims
 from onnxjit.kernels.byte_pairs import CYCLES_FOR_WORDS
 from onnxjit.kernels.minimal_filter import IntegerFilter, MinimalFilter
 from onnxjit.kernels.tile import Tile
-from onnxjit.tensor import F32, I16, Array, Tensor
+from onnxjit.tensor import F32, I16, Tensor
 from onnxjit.tensor.contraction import Conv
 from onnxjit.tensor.traversal import evaluate_fixed
 
@@ -42,7 +42,7 @@ def usable_filters(conv: Tensor) -> list[Filters]:
         and op.groups == max(op.strides) == 1
     ):
         return []
-    *window, channels, _ = map(dims.typical, weights.shape)
+    *window, channels, filters = map(dims.typical, weights.shape)
     # With no more padding than this, there is an output only if there is an input to read.
     spares = (
         (n - 1) * gap - a - b
@@ -57,17 +57,17 @@ def usable_filters(conv: Tensor) -> list[Filters]:
     kind = MinimalFilter if x.dtype == F32 else IntegerFilter
     pairs = itertools.product(*map(kind.all_for, (1, *window)[-2:]))
     if x.dtype == I16:
-        codes = evaluate_fixed(weights)
-        return [(a, b) for a, b in pairs if _cannot_overflow(codes, (a, b))]
+        sizes = np.abs(evaluate_fixed(weights)).reshape(-1, filters)
+        largest, largest_sum = int(sizes.max()), int(sizes.sum(0, np.int64).max())
+        return [(a, b) for a, b in pairs if _cannot_overflow((a, b), largest, largest_sum)]
     return [(a, b) for a, b in pairs if a.error_growth * b.error_growth <= _MOST_ERROR_GROWTH]
 
 
-def _cannot_overflow(weights: Array, pair: Filters) -> bool:
+def _cannot_overflow(pair: Filters, largest_weight: int, largest_column_sum: int) -> bool:
     """The inputs are differences of bytes, whose transforms always fit in 16 bits."""
-    sizes, scale = np.abs(weights).reshape(-1, weights.shape[-1]), pair[0].scale * pair[1].scale
+    scale, most_sum = pair[0].scale * pair[1].scale, 255 * largest_column_sum
     growth = math.prod(np.abs(f.weight_matrix).sum(1).max() for f in pair)
-    most_sum = 255 * int(sizes.sum(0, np.int64).max())
-    return growth * sizes.max() < 1 << 15 and most_sum * (scale & -scale) < 1 << 31
+    return growth * largest_weight < 1 << 15 and most_sum * (scale & -scale) < 1 << 31
 
 
 def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -82,33 +83,39 @@ def _integer_sums(
     # A column of weights that has a zero point of its own may need a shift to fit in int8.
     shifts = weights.max(depths).clip(min=127) - 127 + weights.min(depths).clip(max=-128) + 128
     fits = np.ptp(weights, depths).max() < 256 and not (isinstance(op, Conv) and shifts.any())
-    words = T.cast(T.center(codes, zero), T.I16)
-    in_words = _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
-    factor = _byte_factor(target, weights - shifts, in_words) if fits else None
+    shifted = weights - shifts
+
+    @cache
+    def in_words() -> Tensor | None:
+        words = T.cast(T.center(codes, zero), T.I16)
+        return _contract(contraction, words, weights.astype(T.I16), T.constant(0, T.I16), T.I32)
+
+    factor = _byte_factor(target, shifted, in_words) if fits else None
     if factor is None:
-        return in_words
+        return in_words()
     flip = 128 * (codes.dtype != factor)
     factors, fill = (
         T.bitcast(T.bitcast(x, T.U8) ^ flip if flip else x, factor) for x in (codes, zero)
     )
-    weights = weights - shifts
-    sums = _contract(contraction, factors, weights.astype(T.I8), fill, T.I32)
+    sums = _contract(contraction, factors, shifted.astype(T.I8), fill, T.I32)
     if sums is None:
         return None
-    sums = sums - T.cast(fill, T.I32) * T.constant(weights.sum(depths, T.I32))
+    sums = sums - T.cast(fill, T.I32) * T.constant(shifted.sum(depths, T.I32))
     if shifts.any():
         sums = sums + T.reduce("add", T.center(factors, fill), [-1]) * T.constant(shifts)
     return sums
 
 
-def _byte_factor(target: Target, weights: Array, in_words: Tensor | None) -> DType | None:
+def _byte_factor(
+    target: Target, weights: Array, in_words: Callable[[], Tensor | None]
+) -> DType | None:
     """The type of bytes to multiply these weights by, unless int16 is as fast."""
     if target.byte_factor is not None or target.vector_bytes != 32 or weights.shape[-2] % 4:
         return target.byte_factor
     speed = CYCLES_FOR_WORDS / BytePairs.best_for(weights).cycles(weights)
-    if in_words is not None and isinstance(in_words.op, Conv):
+    if (rival := in_words()) is not None and isinstance(rival.op, Conv):
         tile = Tile.fitting(target, product_for(T.I16), weights.shape[-1])
-        if choose_filters(in_words, tile, rival_speed=speed):
+        if choose_filters(rival, tile, rival_speed=speed):
             return None
     return T.U8 if speed > 1 else None
 
