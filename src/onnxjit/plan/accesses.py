@@ -53,7 +53,7 @@ def writes(step: Step) -> list[Buffer]:
 
 def overwritable(step: Step) -> list[Buffer]:
     """The sources of which the step reads each element only to compute the one in its place."""
-    if not isinstance(step, Launch) or not (store := _store(step.kernel)) or _copies(step.kernel):
+    if not isinstance(step, Launch) or not (store := _only_store(step.kernel)):
         return []
     [result], loads = writes(step), E.loads(store.value)
     place = store.offset, store.value.dtype.itemsize
@@ -87,7 +87,7 @@ def symbols_used(step: Launch | CallHost) -> set[Symbol]:
 
 def _rereads(step: Step) -> bool:
     """Whether it may read the buffer that it writes, as one piece of a join may read another."""
-    if not isinstance(step, Launch) or not (store := _store(step.kernel)) or _copies(step.kernel):
+    if not isinstance(step, Launch) or not (store := _only_store(step.kernel)):
         return True
     return store.slot in _slots_loaded(store.value) | _slots_read_outside(store, step.kernel)
 
@@ -106,6 +106,10 @@ def _store(kernel: Kernel) -> E.Store | None:
     if isinstance(kernel, MatrixKernel | Winograd | Attention | LibraryProduct):
         return kernel.epilogue.store
     return None
+
+
+def _only_store(kernel: Kernel) -> E.Store | None:
+    return None if _copies(kernel) else _store(kernel)
 
 
 def _copies(kernel: Kernel) -> list[E.Store]:
