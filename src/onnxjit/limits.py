@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from onnxjit import errors
+
+Count = TypeVar("Count")
 
 
 class Limit(NamedTuple):
@@ -13,10 +15,11 @@ class Limit(NamedTuple):
 
     def check(self, count: int, origin: str = "") -> None:
         if count > self.most:
-            raise errors.NotImplemented(
-                f"{origin or 'the model'} is past a limit of onnxjit: {count:,} {self.what},"
-                f" where the most is {self.most:,}"
-            )
+            complaint = "".join(self.complaint(f"{count:,}"))
+            raise errors.NotImplemented(f"{origin or 'the model'} is {complaint}")
+
+    def complaint(self, count: Count) -> tuple[str, Count, str]:
+        return "past a limit of onnxjit: ", count, f" {self.what}, where the most is {self.most:,}"
 
 
 NODES = Limit(500_000, "nodes once its functions are inlined")
@@ -31,4 +34,5 @@ TERMS = Limit(4_096, "terms in the formula of one size")
 COMPUTED_BYTES = Limit(2**31, "bytes in a constant that is computed from far smaller ones")
 PIECES = Limit(512, "phases or taps, which each get code of their own")
 COLUMNS = Limit(2**24, "targets or n-gram positions")
+EYE_COLUMNS = Limit(2**31 - 1, "columns of an identity matrix")
 STRING_LENGTH = Limit(2**26, "characters in a string that it joins")

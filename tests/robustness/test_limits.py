@@ -83,6 +83,7 @@ TOO_MUCH = {
         pool_int64s=[1], weights=[1.0]>(x) }""",
         limits.COLUMNS,
     ),
+    "identity": ("(bool[1,2147483648] x) => (y) { y = EyeLike(x) }", limits.EYE_COLUMNS),
 }
 
 
@@ -92,6 +93,13 @@ def test_a_model_past_a_limit_is_refused(name):
     model = parse(f"g {model}") if isinstance(model, str) else model
     with pytest.raises(errors.NotImplemented, match=f"past a limit.*{re.escape(limit.what)}"):
         InferenceSession(model.SerializeToString())
+
+
+def test_a_size_past_a_limit_is_refused_in_a_run():
+    model = parse("g (bool[n,m] x) => (y) { y = EyeLike(x) }")
+    assert run(model, {"x": np.empty((0, 2**31 - 1), bool)})[0].shape == (0, 2**31 - 1)
+    with pytest.raises(errors.NotImplemented, match="past a limit of onnxjit: 2147483648 columns"):
+        run(model, {"x": np.empty((0, 2**31), bool)})
 
 
 def test_the_docs_state_every_limit():

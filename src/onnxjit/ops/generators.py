@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Size
 from onnxjit.ops.arguments import dtype_of, lengths, one_size, positive_part, require_rank, scalar
@@ -79,8 +79,8 @@ def _float_count(start: Tensor, limit: Tensor, delta: Tensor) -> Size:
 @operator("EyeLike")
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require_rank(x, 2, "the input")
-    _, most = T.limits(T.I32)  # twice as many lanes as in int64
-    T.require(dims.at_most(x.shape[1], int(most)), "it may have at most ", int(most), " columns")
+    T.require_within(limits.EYE_COLUMNS, x.shape[1])
+    most = limits.EYE_COLUMNS.most  # so that int32 will do, with twice as many lanes as int64
     rows, columns = T.unsqueeze(T.arange(x.shape[0]), 1), T.arange(x.shape[1])
     diagonal = T.equal(T.cast(columns, T.I32), T.cast(T.clip(rows + k, -1, most), T.I32))
     return T.cast(diagonal, x.dtype if dtype is None else dtype_of(dtype))

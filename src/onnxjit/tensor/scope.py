@@ -108,8 +108,12 @@ def require_equal(left: Size, right: Size, what: str) -> None:
     require(dims.equal(left, right), what, " must be equal, but are ", left, " and ", right)
 
 
-def require_within(limit: Limit, count: int) -> None:
-    limit.check(count, current_scope().origin)
+def require_within(limit: Limit, count: Size) -> None:
+    if isinstance(count, dims.Dim):
+        is_within = dims.at_most(count, limit.most)
+        require(is_within, *limit.complaint(count), error=errors.NotImplemented)
+    else:
+        limit.check(count, current_scope().origin)
 
 
 def assume(condition: Size) -> bool:
