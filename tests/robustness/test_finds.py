@@ -248,3 +248,18 @@ def test_sequences_that_start_alike_keep_their_own_ends():
         d = SequenceErase(s)  last = SequenceAt(s, end) }}""")
     outputs = run(model, {"n": np.array(2), "m": np.array(7)})
     assert outputs == [[0, 1], [0, 1, 2], [0, 1, 7], [0, 1, 2, 7], [0], 1]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        """x = Expand(one, image)  w = Expand(one, filters)
+        y = ConvInteger<pads=[1,1,1,65536]>(x, w)""",
+        "x = Expand(one, square)  y = MatMulInteger(x, x)",
+    ],
+)
+def test_a_constant_that_takes_too_long_to_compute(nodes):
+    model = parse(f"""g () => (y) <int8 one = {{1}}, int64[4] image = {{2,64,12,13}},
+        int64[4] filters = {{48,64,3,3}}, int64[2] square = {{8000,8000}}> {{ {nodes} }}""")
+    with pytest.raises(errors.NotImplemented, match="multiplications to compute a constant"):
+        InferenceSession(model.SerializeToString())

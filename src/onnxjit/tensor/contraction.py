@@ -29,10 +29,17 @@ from onnxjit.tensor.scope import require, require_equal
 class Contraction(Primitive):
     """The operands have the result's dtype, until lowering gives them narrower ones."""
 
+    def terms(self, right: Shape) -> Size:
+        """In each sum, given the second operand's shape."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class MatMul(Contraction):
     """[..., K] by [K, N], or [*batch, M, K] by [*batch, K, N]."""
+
+    def terms(self, right: Shape) -> Size:
+        return right[-2]
 
     def evaluate(self, at: Evaluation, /, left: Array, right: Array) -> Array:
         wide = F64 if is_float(at.dtype) else at.dtype
@@ -51,6 +58,9 @@ class Conv(Contraction):
 
     def sizes(self) -> Sequence[Size]:
         return (*self.before, *self.after)
+
+    def terms(self, right: Shape) -> Size:
+        return dims.product(right[:-1])
 
     def source_pixel(self, pixel: Sequence[Size], tap: Sequence[Size]) -> tuple[Size, ...]:
         axes = zip(pixel, self.strides, tap, self.dilations, self.before, strict=True)

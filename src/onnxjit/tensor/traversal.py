@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxjit import dims, errors, limits
 from onnxjit.dims import Size, Symbol
+from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.core import Constant, Evaluation, Tensor, node
 from onnxjit.tensor.dtypes import Array
 from onnxjit.tensor.scope import Block, Check, nested_scope
@@ -20,6 +21,8 @@ Rule: TypeAlias = Callable[[Tensor, Sequence[Tensor]], Tensor | None]
 
 _GROWTH_OF_WEIGHTS = 32
 """From two bits each to eight bytes."""
+_PRODUCTS_PER_BYTE = 16_384
+"""More than any product of two layers' weights takes, as when an adapter is merged."""
 
 
 def walk(roots: Iterable[Tensor]) -> list[Tensor]:
@@ -52,6 +55,10 @@ def evaluate_fixed(tensor: Tensor) -> Array:
         nbytes = math.prod(dims.typical(n) or 1 for n in part.shape) * part.dtype.itemsize
         if nbytes > _GROWTH_OF_WEIGHTS * stored:
             limits.COMPUTED_BYTES.check(nbytes, part.origin)
+        if isinstance(part.op, Contraction):
+            products = dims.typical(part.size * part.op.terms(part.sources[1].shape))
+            if products > _PRODUCTS_PER_BYTE * stored:
+                limits.COMPUTED_PRODUCTS.check(products, part.origin)
     return evaluate(Block((), (tensor,), (), ()), [], {})[0]
 
 
