@@ -2,15 +2,19 @@
 
 import json
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
 from harness import run
 from models import assert_same, floats, parse, peer_answers
+from native import guarded
+from services.subjects import run_python
 
 from onnxjit import InferenceSession, errors, optimize
 from onnxjit.cli import main
+from onnxjit.runtime import memory
 from onnxjit.runtime.blobs import read_blob
 from onnxjit.runtime.program_file import ProgramFile
 
@@ -135,3 +139,127 @@ def test_strings_that_are_added_where_they_are_scattered():
     text = 'g (string[2] x, int64[2] i) => (y) { y = ScatterElements<reduction="add">(x, i, x) }'
     with pytest.raises(errors.InvalidGraph, match="strings cannot be added"):
         InferenceSession(parse(text).SerializeToString())
+
+
+def run_between_guards(model, feed):
+    session = InferenceSession(model.SerializeToString())
+    first, second = (
+        session.run(None, {name: guarded(x, at_end=at_end) for name, x in feed.items()})
+        for at_end in (True, False)
+    )
+    np.testing.assert_equal(first, second)
+    return first
+
+
+@pytest.mark.parametrize("target", [(0, 2), (3, 0)])
+def test_a_loss_of_no_samples(target):
+    model = parse(f"""g (float[a,b,c] x, int64{list(target)} target, float[n] weight) => (y) {{
+        y = NegativeLogLikelihoodLoss<ignore_index=0>(x, target, weight) }}""")
+    feed = {"x": floats(3, 5, 2), "target": np.zeros(target, np.int64), "weight": floats(5)}
+    assert np.isnan(run_between_guards(model, feed)[0])
+
+
+# Each makes `e`, which is empty, though where its elements would lie does not depend on that axis.
+EMPTY = {
+    "static": ("e = Neg(none)", "0"),
+    "gathered": ("s = Shape(none)  i = Expand(index, s)  e = GatherElements(none, i)", "t"),
+    "reshaped": (
+        """s = Shape<start=1>(none)  wide = Expand(column, s)  like = Shape(none)
+        e = Reshape<allowzero=1>(wide, like)""",
+        "t",
+    ),
+}
+READERS = {
+    "sum": "y = ReduceSum(e)",
+    "sums of rows": "y = ReduceSum(e, last)",
+    "nested sums": "a = Softmax(e)  y = ReduceSum(a, last)",
+    "product": "u = Transpose(e)  y = MatMul(none, u)",
+    "attention": """a = MatMul(square, none)  b = Add(a, e)  c = Softmax(b)  u = Transpose(none)
+        y = MatMul(c, u)""",
+    "one row of attention": """a = MatMul(row, e)  b = Softmax(a)  u = Transpose(e)
+        y = MatMul(b, u)""",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("source", EMPTY)
+def test_nothing_is_read_for_a_loop_that_never_runs(source, reader):
+    nodes, length = EMPTY[source]
+    model = parse(f"""g (float[n,{length}] none, float[m,1] column, int64 index, float[n,n] square,
+        float[1,n] row) => (y) <int64[1] last = {{1}}> {{ {nodes}  {READERS[reader]} }}""")
+    feed = {"none": floats(20, 0), "column": floats(2, 1), "index": np.array(99)}
+    feed |= {"square": floats(20, 20), "row": floats(1, 20)}
+    [y] = run_between_guards(model, feed)
+    assert y.size > 0
+    assert not y.any()
+
+
+LITTLE_ADDRESS_SPACE = """
+import resource, sys
+import numpy as np, onnxjit
+
+def answer(path):
+    return onnxjit.InferenceSession(path).run(None, {"x": np.ones(3, "f")})[0].sum()
+
+answer(sys.argv[1])
+# As after a run that ran out of memory: the heap has room, but the process can map little more.
+heap = [bytes(60_000) for _ in range(2000)]
+del heap[:-1]
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**22,) * 2)
+print(answer(sys.argv[2]))
+"""
+
+
+def test_a_compile_with_no_room_for_threads(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNXJIT_CACHE_MIB", "0")
+    monkeypatch.setenv("ONNXJIT_NUM_THREADS", "2")
+    for name in ("Abs", "Neg"):
+        model = parse(f"g (float[3] x) => (y) {{ y = {name}(x) }}")
+        (tmp_path / name).write_bytes(model.SerializeToString())
+    assert run_python("-c", LITTLE_ADDRESS_SPACE, tmp_path / "Abs", tmp_path / "Neg") == "-3.0\n"
+
+
+def test_pages_that_the_system_refuses():
+    with pytest.raises(errors.RuntimeException, match="not enough memory"):
+        memory.allocate(2**60)
+
+
+COUNTING = """none = SequenceEmpty<dtype=7>()
+    s = Loop(n, , none) <body = b (int64 i, bool c, seq(int64) old) => (c, new) {
+        new = SequenceInsert(old, i) }>"""
+
+
+def test_a_loop_appends_to_a_sequence_in_linear_memory():
+    session = InferenceSession(parse(f"g (int64 n) => (s) {{ {COUNTING} }}").SerializeToString())
+    tracemalloc.start()
+    try:
+        [items] = session.run(None, {"n": np.array(4000)})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert items == list(range(4000))
+    assert peak < 2000 * len(items)
+
+
+def test_sequences_that_start_alike_keep_their_own_ends():
+    model = parse(f"""g (int64 n, int64 m) => (s, a, b, c, d, last) <int64 end = {{-1}}> {{
+        {COUNTING}  a = SequenceInsert(s, n)  b = SequenceInsert(s, m)  c = SequenceInsert(a, m)
+        d = SequenceErase(s)  last = SequenceAt(s, end) }}""")
+    outputs = run(model, {"n": np.array(2), "m": np.array(7)})
+    assert outputs == [[0, 1], [0, 1, 2], [0, 1, 7], [0, 1, 2, 7], [0], 1]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        """x = Expand(one, image)  w = Expand(one, filters)
+        y = ConvInteger<pads=[1,1,1,65536]>(x, w)""",
+        "x = Expand(one, square)  y = MatMulInteger(x, x)",
+    ],
+)
+def test_a_constant_that_takes_too_long_to_compute(nodes):
+    model = parse(f"""g () => (y) <int8 one = {{1}}, int64[4] image = {{2,64,12,13}},
+        int64[4] filters = {{48,64,3,3}}, int64[2] square = {{8000,8000}}> {{ {nodes} }}""")
+    with pytest.raises(errors.NotImplemented, match="multiplications to compute a constant"):
+        InferenceSession(model.SerializeToString())
