@@ -144,3 +144,17 @@ def test_nothing_is_read_from_an_empty_tensor(check):
         f32("m", 4),
         sizes=sweep(m=[0, 2]),
     )
+
+
+@pytest.mark.parametrize("dtype", [T.F32, T.F64, T.I64, T.U8])
+def test_reductions_down_long_columns(check, dtype):
+    def function(x, row):
+        return [T.reduce("add", x * row, [1]) + row.shape[0], T.reduce("max", x, [1])]
+
+    sizes = [*sweep(b=[2], m=[0, 1, 7, 8, 9, 17], n=[1, 8, 21]), {"b": 1, "m": 130, "n": 2051}]
+    check(function, Input(("b", "m", "n"), dtype), Input(("b", "m", 1), dtype), sizes=sizes)
+
+
+@pytest.mark.parametrize("shape", [(100, 64), (104, 1024), (131, 1028), (99, 70)])
+def test_reductions_down_columns_of_known_sizes(check, shape):
+    check(lambda x: T.mean(x * x, [0]), f32(*shape))

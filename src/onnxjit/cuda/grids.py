@@ -52,6 +52,7 @@ class Grid(Launchable):
             if fold.symbols.isdisjoint(inner) and fold not in guarded
         ]
         """Those that have one value for each item."""
+        guarded.update(*(E.walk(f) for f in E.folds(self.store.value) if f not in self.folds))
         self.row_loads = [
             load
             for load in E.loads(self.store.value)

@@ -10,8 +10,8 @@ from functools import cached_property
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.kernels import columns, rows, strides
 from onnxjit.kernels import expr as E
-from onnxjit.kernels import rows, strides
 from onnxjit.kernels.base import Job, Kernel, tasks_for
 from onnxjit.kernels.interior import Interior
 from onnxjit.kernels.point import Point, wide_vector
@@ -44,6 +44,8 @@ class Nest(Kernel):
         return tasks_for(self._items, elements * self._row_elements * work // 32, self.choice.split)
 
     def scratch_bytes(self) -> Size:
+        if self._fold_down:
+            return columns.scratch_bytes(self._fold_down)
         return rows.kept_bytes(self._kept, self.loops[-1], self._across)
 
     def emit(self, job: Job) -> None:
@@ -85,6 +87,10 @@ class Nest(Kernel):
                 (buffer, self.store.offset),
             )
             return
+        if self._fold_down and not inner:
+            for here in columns.with_totals(point, self._fold_down, loop, start, stop):
+                here.store(self.store)
+            return
         width = self._width if loop is self.vector_loop else 1
         if self._interior and not inner:
             for here, value in self._interior.cover(point, start, stop, width, self.store):
@@ -95,6 +101,11 @@ class Nest(Kernel):
                 self._emit_loops(here, inner, 0, point.job.size(inner[0].extent))
             else:
                 here.store(self.store)
+
+    @cached_property
+    def _fold_down(self) -> E.Fold | None:
+        is_across = self.vector_loop is self.loops[-1] and self.shared_loops == len(self.loops)
+        return columns.fold_down(self.store.value, self.loops[-1]) if is_across else None
 
     @cached_property
     def _interior(self) -> Interior | None:
@@ -144,6 +155,8 @@ class Nest(Kernel):
     @cached_property
     def _split(self) -> tuple[int, int]:
         """The loop that is cut into chunks, and their length. Loops outside it are flattened."""
+        if self._fold_down:
+            return len(self.loops) - 1, columns.STRIP
         split, inner = self.shared_loops - 1, dims.typical(self._row_elements)
         while split and (
             (self.transposes and split == len(self.loops) - 1)
