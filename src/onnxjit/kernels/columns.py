@@ -10,24 +10,25 @@ from collections.abc import Iterator
 
 from onnxjit import dims
 from onnxjit import jit as k
-from onnxjit.dims import Symbol
+from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import functions
+from onnxjit.kernels.base import THREADS
 from onnxjit.kernels.point import Point
 from onnxjit.tensor.reduction import identity
 
-STRIP = 1024
-"""This many columns are taken together. Their totals stay in the L1 cache."""
+_NARROWEST, _WIDEST = 48, 1024
+"""How many columns are taken together. Their totals stay in the L1 cache."""
 _ROWS_AT_ONCE = 8
 _MANY_ROWS, _MANY_COLUMNS = 100, 64
 _CHEAP = 4
 
 
 def fold_down(value: E.Expr, column: Symbol) -> E.Fold | None:
-    """Its only reduction, if that goes down many long rows and waits for memory."""
+    """Its only reduction, if that may go down many long rows, and waits for memory."""
     match E.folds(value):
         case [E.Fold(loops=(row,)) as fold] if column in fold.symbols:
-            is_large = row.typical + 1 >= _MANY_ROWS and column.typical + 1 >= _MANY_COLUMNS
+            is_large = row.high + 1 >= _MANY_ROWS and column.high + 1 >= _MANY_COLUMNS
             is_plain = not any(isinstance(part, E.Choose | E.Let) for part in E.walk(value))
             steps = {dims.stride_along(load.offset, column) for load in E.loads(fold.body)}
             if is_large and is_plain and steps <= {0, 1} and E.cost(fold.body) <= _CHEAP:
@@ -35,8 +36,13 @@ def fold_down(value: E.Expr, column: Symbol) -> E.Fold | None:
     return None
 
 
+def strip_width(columns: Size) -> Size:
+    """As wide as leaves a strip for each thread, given the columns of all matrices together."""
+    return dims.clamp(dims.round_up(dims.ceildiv(columns, THREADS), 16), _NARROWEST, _WIDEST)
+
+
 def scratch_bytes(fold: E.Fold) -> int:
-    return (STRIP + 64) * fold.dtype.itemsize
+    return (_WIDEST + 64) * fold.dtype.itemsize
 
 
 def with_totals(

@@ -135,7 +135,7 @@ class Nest(Kernel):
     def _width(self) -> int:
         assert self.vector_loop is not None
         split, chunk = self._split
-        within = chunk if self.loops[split] is self.vector_loop else 0
+        within = dims.typical(chunk) if self.loops[split] is self.vector_loop else 0
         return wide_vector(
             self.vector_loop,
             self.store.value,
@@ -153,10 +153,11 @@ class Nest(Kernel):
         )
 
     @cached_property
-    def _split(self) -> tuple[int, int]:
+    def _split(self) -> tuple[int, Size]:
         """The loop that is cut into chunks, and their length. Loops outside it are flattened."""
         if self._fold_down:
-            return len(self.loops) - 1, columns.STRIP
+            everything = dims.product(loop.extent for loop in self.loops)
+            return len(self.loops) - 1, columns.strip_width(everything)
         split, inner = self.shared_loops - 1, dims.typical(self._row_elements)
         while split and (
             (self.transposes and split == len(self.loops) - 1)
