@@ -6,8 +6,8 @@ import functools
 import numpy as np
 import onnx
 from models import floats, parse
+from node_cases import generate_cases
 from random_graphs import RandomGraph
-from test_conformance import generate_cases
 
 import onnxjit
 
