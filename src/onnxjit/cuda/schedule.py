@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import NamedTuple
 
 from onnxjit.cuda import driver
 from onnxjit.cuda.gpu import Gpu
@@ -16,8 +18,13 @@ from onnxjit.cuda.scans import Scan
 from onnxjit.cuda.tunable import GEMM, POINTWISE, SizedGrid
 from onnxjit.dims import Symbol
 from onnxjit.kernels.nest import Nest
-from onnxjit.lower.steps import Buffer, Launch
+from onnxjit.lower.steps import Buffer, Launch, Step
 from onnxjit.tuning import Tuner
+
+
+class _Calls(NamedTuple):
+    calls: Sequence[Call]
+    scratch_offsets: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,10 @@ class Work:
 
     kernel: Nest | Product | Scan
     measure: Measure
+
+    def calls(self, gpu: Gpu, tuner: Tuner) -> _Calls:
+        recipe = self.recipe(gpu, tuner)
+        return _Calls([self.call(gpu, tuner, p) for p in recipe.parts], recipe.scratch_offsets)
 
     def recipe(self, gpu: Gpu, tuner: Tuner) -> Recipe:
         if isinstance(self.kernel, Nest):
@@ -53,23 +64,19 @@ class Schedule:
     def __init__(
         self, gpu: Gpu, loaded: Loaded, tuner: Tuner, sizes: Mapping[Symbol, int], measure: Measure
     ) -> None:
-        self._gpu, self._loaded, self.measure = gpu, loaded, measure
+        self._gpu, self._loaded = gpu, loaded
         self.offsets, end = _lay_out(loaded, measure)
         self.works: dict[Launch, Work] = {}
         for step, kernel in loaded.kernels.items():
             own = {symbol: measure(size) for symbol, size in step.stand_ins.items()}
             self.works[step] = Work(kernel, measuring({**sizes, **own}) if own else measure)
-        self._calls: dict[Work, tuple[list[Call], list[int]]] = {}
-        for work in dict.fromkeys(self.works.values()):
-            recipe = work.recipe(gpu, tuner)
-            calls = list(map(partial(work.call, gpu, tuner), recipe.parts))
-            self._calls[work] = calls, recipe.scratch_offsets
+        calls_for = cache(lambda work: work.calls(gpu, tuner))
+        self._calls: dict[Step, _Calls] = {step: calls_for(w) for step, w in self.works.items()}
 
         needs = [0] * (1 + len(gpu.side_streams))
-        for stage in loaded.stages:
-            for member in stage:
-                lane, (_, offsets) = member.stream % len(needs), self._calls_of(member.step)
-                needs[lane] = max(needs[lane], offsets[-1])
+        for member in itertools.chain(*loaded.stages):
+            lane = member.stream % len(needs)
+            needs[lane] = max(needs[lane], self._calls[member.step].scratch_offsets[-1])
         self._scratch = [end + sum(needs[:lane]) for lane in range(len(needs))]
         self.arena_bytes = end + sum(needs)
         self._has_run = False
@@ -88,8 +95,9 @@ class Schedule:
             self._graph = arena, graph
         self._graph[1].launch(stream)
 
-    def words(self, step: Launch, arena: int) -> list[int]:
+    def words(self, step: Step, arena: int) -> list[int]:
         """Those of the step's operands."""
+        assert isinstance(step, Launch)
         offsets, fixed = self.offsets, self._loaded.words
         return [arena + offsets[x] if x in offsets else fixed[x] for x in step.operands]
 
@@ -111,17 +119,11 @@ class Schedule:
             for side in sides:
                 _follow(main, side, event(None))
 
-    def _enqueue_step(self, step: object, arena: int, lane: int, stream: int) -> None:
-        assert isinstance(step, Launch)
-        calls, offsets = self._calls_of(step)
-        scratch = arena + self._scratch[lane]
+    def _enqueue_step(self, step: Step, arena: int, lane: int, stream: int) -> None:
+        (calls, offsets), scratch = self._calls[step], arena + self._scratch[lane]
         words = self.words(step, arena) + [scratch + offset for offset in offsets[:-1]]
         for call in calls:
             call(words, stream)
-
-    def _calls_of(self, step: object) -> tuple[Sequence[Call], Sequence[int]]:
-        assert isinstance(step, Launch)
-        return self._calls[self.works[step]]
 
 
 def _follow(stream: int, leader: int, event: driver.Event) -> None:
