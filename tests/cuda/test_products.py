@@ -166,6 +166,16 @@ def test_a_product_that_is_an_output_too_keeps_its_bias_apart():
     check(model, {"x": floats(3, 8)})
 
 
+def test_a_single_row_that_is_written_over_its_residual():
+    model = graph(
+        """g (float[1, 512] x) => (float[1, 512] y) {
+            r = Softmax(x)  p = MatMul(x, w)  y = Add(p, r)
+        }""",
+        w=floats(512, 512),
+    )
+    check(model, {"x": floats(1, 512)})
+
+
 def test_a_model_in_float16():
     text = """g (float16[n, 32] x) => (float16[n, 32] y) {
         p = MatMul(x, w)  t = Add(p, b)  a = Relu(t)  q = MatMul(a, w)  y = Add(q, a)

@@ -84,6 +84,7 @@ class CublasLt(Library):
         a, b = (x.mT if turn else x for x, turn in ((a, operation.TRANSA), (b, operation.TRANSB)))
         has_bias = operation.EPILOGUE == cublasLt.Epilogue.BIAS
         bias = array_at(operation.BIAS_POINTER, d.dtype, (d.shape[1], 1)) if has_bias else 0
+        assert not np.may_share_memory(bias, d[0, :, :1])
 
         def work():
             ctypes.memset(workspace, 0xFF, size)

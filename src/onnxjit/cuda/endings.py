@@ -25,13 +25,15 @@ class Ending:
 
 def ending_of(epilogue: Epilogue) -> Ending | None:
     value, total, column = epilogue.store.value, epilogue.total, epilogue.column
+    # A single row may be written over what it adds, and cuBLAS allows that only for an addend.
+    takes_bias = value.dtype != F64 and epilogue.store.offset is not column
     scales: list[E.Literal | E.Argument | None] = []
     biases, addends = [], []
     for term in _terms(_within("to_half", value)):
         load = _within("from_half", term)
         if term is total:
             scales.append(None)
-        elif isinstance(load, E.Load) and load.offset is column and value.dtype != F64:
+        elif isinstance(load, E.Load) and load.offset is column and takes_bias:
             biases.append(load)
         elif isinstance(load, E.Load) and dims.stride_along(load.offset, column) == 1:
             addends.append(load)
