@@ -263,3 +263,26 @@ def test_a_constant_that_takes_too_long_to_compute(nodes):
         int64[4] filters = {{48,64,3,3}}, int64[2] square = {{8000,8000}}> {{ {nodes} }}""")
     with pytest.raises(errors.NotImplemented, match="multiplications to compute a constant"):
         InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize("node", ["Expand(x, shape)", "MaxUnpool<kernel_shape=[1]>(x, i, shape)"])
+def test_a_shape_with_very_many_entries(node):
+    inputs = "float[1,1,1] x, int64[1,1,1] i, int64[30000] shape"
+    model = parse(f"g ({inputs}) => (y) {{ y = {node} }}")
+    with pytest.raises(errors.NotImplemented, match="axes of one tensor"):
+        InferenceSession(model.SerializeToString())
+
+
+def test_an_opset_before_the_first_leaves_no_node_unchecked():
+    model = parse("g (float[3] x, int64[1] i) => (y) { y = Gather(x, i) }", opset=0)
+    model.graph.node[0].input[:] = ["", ""]
+    with pytest.raises(errors.InvalidGraph, match="Gather"):
+        InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize("operator", ["GreaterOrEqual", "QuantizeLinear"])
+def test_the_form_of_an_operator_before_its_opset_is_checked(operator):
+    nodes = f"t = Transpose(x)  u = {operator}(t)  y = Transpose(u)"
+    model = parse(f"g (float[2,3] x) => (y) {{ {nodes} }}", opset=9)
+    with pytest.raises(errors.InvalidGraph, match="at least 2 inputs"):
+        InferenceSession(model.SerializeToString())

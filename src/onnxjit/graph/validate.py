@@ -41,9 +41,21 @@ def require_well_formed(model: ir.Model) -> None:
             scope.origin, opset = describe(node), opsets.get(node.domain, 1)
             for name in (name for name, attribute in node.attributes.items() if attribute.is_ref()):
                 refuse(f"the attribute {name!r} refers to a function's, but it is in none")
-            schema = find_schema(node.domain, node.op_type, opset)
-            if schema is not None and opset <= registry.NEWEST_OPSETS.get(node.domain, 0):
-                standard_contract(schema).check_form(node, node.attributes)
+            if contract := _contract_at(node, opset):
+                contract.check_form(node, node.attributes)
+
+
+def _contract_at(node: ir.Node, opset: int) -> Contract | None:
+    """A standard operator has a form even where it is used before its opset."""
+    newest = registry.NEWEST_OPSETS.get(node.domain, 0)
+    if opset > newest:
+        return None
+    if schema := find_schema(node.domain, node.op_type, opset):
+        return standard_contract(schema)
+    if (later := find_schema(node.domain, node.op_type, newest)) is None:
+        return None
+    definition = registry.find(node.domain, node.op_type, opset)
+    return inferred_contract(definition) if definition else standard_contract(later)
 
 
 def require_support(model: ir.Model) -> None:

@@ -67,9 +67,10 @@ def sizes(values: Integers, what: str) -> list[Size]:
     return T.sizes_of(values, what)
 
 
-def lengths(values: Integers, what: str) -> Shape:
-    """Sizes that may not be negative."""
+def lengths(values: Integers, what: str, limit: limits.Limit = limits.RANK) -> Shape:
+    """Sizes that may not be negative. Usually there is one for each axis."""
     found = tuple(sizes(values, what))
+    T.require_within(limit, len(found))
     for size in found:
         message = (f"{what} cannot be negative: ", found)
         T.require(dims.at_most(0, size), *message, error=errors.InvalidArgument)

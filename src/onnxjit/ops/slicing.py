@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from onnxjit import dims, errors
+from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
 from onnxjit.dims import Size
 from onnxjit.ops import roles
@@ -39,7 +39,7 @@ def split_axis(
     output_count: int,
 ) -> list[Tensor]:
     size = x.shape[T.normal_axis(axis, x.rank)]
-    parts = () if split is None else lengths(split, "the lengths of the parts")
+    parts = () if split is None else lengths(split, "the lengths of the parts", limits.SIZES)
     if not parts and num_outputs is None:
         parts = (size // output_count,) * output_count
     elif not parts:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from onnxjit import dims, errors
 from onnxjit.dims import Shape, Size, Symbol
-from onnxjit.limits import Limit
+from onnxjit.limits import RANK, Limit
 
 if TYPE_CHECKING:
     from onnxjit.tensor.core import Tensor
@@ -130,6 +130,8 @@ def assume(condition: Size) -> bool:
 def _spell(message: Sequence[MessagePart]) -> Iterator[str | Size]:
     for part in message:
         if isinstance(part, tuple):
-            yield from ["[", *[item for size in part for item in (", ", size)][1:], "]"]
+            # Each of a long list's sizes may have a check that quotes the list.
+            shown = (*part[: RANK.most], "...") if len(part) > RANK.most else part
+            yield from ["[", *[item for size in shown for item in (", ", size)][1:], "]"]
         else:
             yield part
