@@ -280,9 +280,9 @@ def test_an_opset_before_the_first_leaves_no_node_unchecked():
         InferenceSession(model.SerializeToString())
 
 
-@pytest.mark.parametrize("operator", ["GreaterOrEqual", "QuantizeLinear"])
-def test_the_form_of_an_operator_before_its_opset_is_checked(operator):
-    nodes = f"t = Transpose(x)  u = {operator}(t)  y = Transpose(u)"
+@pytest.mark.parametrize("node", ['GreaterOrEqual("", t)', "QuantizeLinear(t)"])
+def test_the_form_of_an_operator_before_its_opset_is_checked(node):
+    nodes = f"t = Transpose(x)  u = {node}  y = Transpose(u)"
     model = parse(f"g (float[2,3] x) => (y) {{ {nodes} }}", opset=9)
-    with pytest.raises(errors.InvalidGraph, match="at least 2 inputs"):
+    with pytest.raises(errors.InvalidGraph, match=r"at least 2 inputs|left out"):
         InferenceSession(model.SerializeToString())

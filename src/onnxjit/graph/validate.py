@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 import onnx
@@ -54,8 +54,10 @@ def _contract_at(node: ir.Node, opset: int) -> Contract | None:
         return standard_contract(schema)
     if (later := find_schema(node.domain, node.op_type, newest)) is None:
         return None
-    definition = registry.find(node.domain, node.op_type, opset)
-    return inferred_contract(definition) if definition else standard_contract(later)
+    standard = standard_contract(later)
+    if (definition := registry.find(node.domain, node.op_type, opset)) is None:
+        return standard
+    return replace(inferred_contract(definition), required_inputs=standard.required_inputs)
 
 
 def require_support(model: ir.Model) -> None:
