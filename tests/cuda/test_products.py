@@ -169,7 +169,7 @@ def test_a_product_that_is_an_output_too_keeps_its_bias_apart():
 def test_a_single_row_that_is_written_over_its_residual():
     model = graph(
         """g (float[1, 512] x) => (float[1, 512] y) {
-            r = MatMul(x, w)  t = Abs(r)  p = MatMul(t, w)  y = Add(p, r)
+            r = MatMul(x, w)  t = Softmax(r)  p = MatMul(t, w)  y = Add(p, r)
         }""",
         w=floats(512, 512),
     )

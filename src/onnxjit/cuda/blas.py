@@ -6,7 +6,6 @@ cuBLAS is column-major, so it is asked for the transposed result: right's transp
 from __future__ import annotations
 
 import weakref
-from ctypes import addressof, c_double, c_float, c_int64
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -22,12 +21,6 @@ MOST_ALGORITHMS = 16
 _WORKSPACE_BYTES = 32 << 20
 """What NVIDIA advises from Hopper on."""
 _TYPES = {U16: CudaDataType.CUDA_R_16F, F32: CudaDataType.CUDA_R_32F, F64: CudaDataType.CUDA_R_64F}
-
-_OWNERS: dict[type, str] = {
-    lt.MatmulDescAttribute: "matmul_desc",
-    lt.MatrixLayoutAttribute: "matrix_layout",
-    lt.MatmulPreferenceAttribute: "matmul_preference",
-}
 
 
 @dataclass(frozen=True)
@@ -77,17 +70,17 @@ class Blas:
     ) -> None:
         """`table` holds the address of each left matrix, then each right one and each result."""
         lefts, rights, results = (table + 8 * gemm.count * number for number in range(3))
-        alpha, beta = _factors(gemm, scale)
+        factors = _factors(gemm, scale)
         cublas.set_stream(self._handle, stream)
         cublas.set_workspace(self._handle, *workspace)
         cublas.gemm_batched_ex(
             self._handle,
             *(int(matrices.is_transposed) for matrices in (gemm.right, gemm.left)),
             *(gemm.columns, gemm.rows, gemm.depth),
-            addressof(alpha),
+            factors.ctypes.data,
             *(rights, _TYPES[gemm.right.dtype], gemm.right.pitch),
             *(lefts, _TYPES[gemm.left.dtype], gemm.left.pitch),
-            addressof(beta),
+            factors[1:].ctypes.data,
             *(results, _TYPES[gemm.result.dtype], gemm.result.pitch),
             gemm.count,
             _compute_type(gemm, self.allows_tf32),
@@ -100,16 +93,12 @@ class Plan:
 
     def __init__(self, handle: int, allows_tf32: bool, gemm: Gemm, wanted: int) -> None:
         self._handle, self._gemm = handle, gemm
-        scale_type = _TYPES[F64 if gemm.left.dtype == F64 else F32]
+        scale_type = _TYPES[_factors(gemm, 1).dtype]
         self._operation = lt.matmul_desc_create(_compute_type(gemm, allows_tf32), scale_type)
         weakref.finalize(self, lt.matmul_desc_destroy, self._operation).atexit = False
-        settings = {
-            "TRANSA": gemm.right.is_transposed,
-            "TRANSB": gemm.left.is_transposed,
-            "EPILOGUE": lt.Epilogue.BIAS if gemm.has_bias else lt.Epilogue.DEFAULT,
-        }
-        for name, value in settings.items():
-            _set(self._operation, lt.MatmulDescAttribute[name], value)
+        self._set("TRANSA", gemm.right.is_transposed)
+        self._set("TRANSB", gemm.left.is_transposed)
+        self._set("EPILOGUE", lt.Epilogue.BIAS if gemm.has_bias else lt.Epilogue.DEFAULT)
         operands = {
             "A": (gemm.right, gemm.depth, gemm.columns),
             "B": (gemm.left, gemm.rows, gemm.depth),
@@ -121,7 +110,6 @@ class Plan:
         self._proposals = self._propose(preferences, wanted)
         self.workspaces = [int(size) for size in self._proposals["workspace_size"]]
         """How many bytes each algorithm needs."""
-        self._algorithms = [self._proposals[n:].ctypes.data for n in range(len(self._proposals))]
 
     def launch(
         self, algorithm: int, scale: float, addresses: list[int], workspace: int, stream: int
@@ -130,13 +118,14 @@ class Plan:
         left, right, result, addend, bias = addresses
         a, b, c, d = self._layouts
         if self._gemm.has_bias:
-            _set(self._operation, lt.MatmulDescAttribute.BIAS_POINTER, bias)
-        alpha, beta = _factors(self._gemm, scale)
+            self._set("BIAS_POINTER", bias)
+        factors = _factors(self._gemm, scale)
         lt.matmul(
             *(self._handle, self._operation),
-            *(addressof(alpha), right, a, left, b),
-            *(addressof(beta), addend if self._gemm.addend else result, c, result, d),
-            *(self._algorithms[algorithm], workspace, self.workspaces[algorithm], stream),
+            *(factors.ctypes.data, right, a, left, b),
+            *(factors[1:].ctypes.data, addend if self._gemm.addend else result, c, result, d),
+            self._proposals[algorithm:].ctypes.data,
+            *(workspace, self.workspaces[algorithm], stream),
         )
 
     def _layout(self, matrices: Matrices, rows: int, columns: int) -> int:
@@ -145,7 +134,7 @@ class Plan:
         weakref.finalize(self, lt.matrix_layout_destroy, layout).atexit = False
         settings = {"BATCH_COUNT": self._gemm.count, "STRIDED_BATCH_OFFSET": matrices.stride}
         for name, value in settings.items():
-            _set(layout, lt.MatrixLayoutAttribute[name], value)
+            _set("matrix_layout", layout, lt.MatrixLayoutAttribute[name], value)
         return layout
 
     def _propose(self, preferences: dict[str, int], wanted: int) -> np.ndarray[Any, Any]:
@@ -157,7 +146,7 @@ class Plan:
         preference = lt.matmul_preference_create()
         try:
             for name, value in preferences.items():
-                _set(preference, lt.MatmulPreferenceAttribute[name], value)
+                _set("matmul_preference", preference, lt.MatmulPreferenceAttribute[name], value)
             problem = self._operation, *self._layouts, preference
             lt.matmul_algo_get_heuristic(
                 self._handle, *problem, wanted, found.ctypes.data, count.ctypes.data
@@ -170,11 +159,13 @@ class Plan:
         usable = [n for n in range(count[0]) if not self._gemm.addend or _adds_apart(found[n:])]
         return found[usable]
 
+    def _set(self, name: str, value: int) -> None:
+        _set("matmul_desc", self._operation, lt.MatmulDescAttribute[name], value)
 
-def _set(handle: int, attribute: int, value: int) -> None:
-    kind, held = _OWNERS[type(attribute)], c_int64(value)  # A narrower one is its first bytes.
-    size = np.dtype(getattr(lt, f"get_{kind}_attribute_dtype")(attribute)).itemsize
-    getattr(lt, f"{kind}_set_attribute")(handle, attribute, addressof(held), size)
+
+def _set(kind: str, handle: int, attribute: int, value: int) -> None:
+    held = np.array(value, getattr(lt, f"get_{kind}_attribute_dtype")(attribute))
+    getattr(lt, f"{kind}_set_attribute")(handle, attribute, held.ctypes.data, held.nbytes)
 
 
 def _adds_apart(proposal: np.ndarray[Any, Any]) -> bool:
@@ -187,10 +178,9 @@ def _adds_apart(proposal: np.ndarray[Any, Any]) -> bool:
     return bool(answer[0])
 
 
-def _factors(gemm: Gemm, scale: float) -> tuple[Any, Any]:
+def _factors(gemm: Gemm, scale: float) -> np.ndarray[Any, Any]:
     """Of the product and of the addend."""
-    number = c_double if gemm.left.dtype == F64 else c_float
-    return number(scale), number(gemm.addend is not None)
+    return np.array([scale, gemm.addend is not None], F64 if gemm.left.dtype == F64 else F32)
 
 
 def _compute_type(gemm: Gemm, allows_tf32: bool) -> Any:
