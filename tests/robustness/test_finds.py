@@ -286,3 +286,11 @@ def test_the_form_of_an_operator_before_its_opset_is_checked(node):
     model = parse(f"g (float[2,3] x) => (y) {{ {nodes} }}", opset=9)
     with pytest.raises(errors.InvalidGraph, match=r"at least 2 inputs|left out"):
         InferenceSession(model.SerializeToString())
+
+
+def test_a_scale_with_more_axes_than_what_it_normalizes():
+    model = parse("""g (float[2,3] x, float[4,3,2] scale) => (y) {
+        t = Transpose(x)  y = LayerNormalization<axis=0>(t, scale) }""")
+    x, scale = np.arange(6, dtype="f").reshape(2, 3), np.ones((4, 3, 2), "f")
+    [y] = run(model, {"x": x, "scale": scale})
+    np.testing.assert_allclose(y, (x.T - x.mean()) / x.std() * scale, 1e-4)

@@ -96,6 +96,8 @@ def trailing(default: int) -> Declaration:
         axes = tuple(range(_one(site, "axis", default) % roles.rank, roles.rank))
         if any(x is not None and x.rank > len(axes) for x in site.inputs[1:]):
             return None
+        if (x := site.inputs[0]) is None or x.shape != site.outputs[0].shape:  # a scale widened it
+            return None
         return replace(roles, busy=frozenset(axes), allows=lambda order: order[axes[0] :] == axes)
 
     return declare
