@@ -294,3 +294,13 @@ def test_a_scale_with_more_axes_than_what_it_normalizes():
     x, scale = np.arange(6, dtype="f").reshape(2, 3), np.ones((4, 3, 2), "f")
     [y] = run(model, {"x": x, "scale": scale})
     np.testing.assert_allclose(y, (x.T - x.mean()) / x.std() * scale, 1e-4)
+
+
+def test_a_constant_output_that_is_too_large_is_refused_before_its_parts_are_computed(monkeypatch):
+    model = parse("""g () => (y) <float one = {1}, int64[2] wide = {4096, 4096},
+        int64[3] huge = {64, 4096, 4096}, int64 axis = {0}> {
+        x = Expand(one, wide)  sums = CumSum(x, axis)  a = Exp(sums)  b = CumSum(a, axis)
+        y = Expand(b, huge) }""")
+    monkeypatch.setattr("onnxjit.lower.placement.evaluate_fixed", pytest.fail)
+    with pytest.raises(errors.NotImplemented, match="bytes in a constant"):
+        InferenceSession(model.SerializeToString())

@@ -26,6 +26,7 @@ from onnxjit.tensor.measure import Measure
 from onnxjit.tensor.movement import Concat, Pad
 from onnxjit.tensor.pointwise import Pointwise
 from onnxjit.tensor.scope import Check
+from onnxjit.tensor.traversal import require_computable
 from onnxjit.tuning import Tuner
 from onnxjit.tuning.cpu import Choice
 
@@ -56,6 +57,9 @@ class Lowering:
 
     def procedure(self) -> S.Procedure:
         storage = self.storage
+        for result in self.block.results:
+            if result.is_fixed:  # Computing its parts first could take long, and be in vain.
+                require_computable(result)
         for parameter in self.block.parameters:
             storage.placements[parameter] = in_order(
                 new_buffer(parameter, S.Home.GIVEN), parameter.shape

@@ -48,6 +48,12 @@ def walk_block(block: Block) -> list[Tensor]:
 
 def evaluate_fixed(tensor: Tensor) -> Array:
     """The value of a tensor that `is_fixed`."""
+    require_computable(tensor)
+    return evaluate(Block((), (tensor,), (), ()), [], {})[0]
+
+
+def require_computable(tensor: Tensor) -> None:
+    """Refuse a fixed tensor that would take too much memory or time."""
     parts = walk([tensor])
     stored = sum(part.op.array.nbytes for part in parts if isinstance(part.op, Constant))
     for part in parts:
@@ -59,7 +65,6 @@ def evaluate_fixed(tensor: Tensor) -> Array:
             products = dims.typical(part.size * part.op.terms(part.sources[1].shape))
             if products > _PRODUCTS_PER_BYTE * stored:
                 limits.COMPUTED_PRODUCTS.check(products, part.origin)
-    return evaluate(Block((), (tensor,), (), ()), [], {})[0]
 
 
 def evaluate(block: Block, arguments: Sequence[Array], values: dict[Symbol, Size]) -> list[Array]:
