@@ -44,7 +44,7 @@ class Recipe:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return dims.round_up(size, ALIGNMENT)
 
 
 def measuring(values: Mapping[Symbol, int]) -> Measure:

@@ -16,7 +16,7 @@ from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv, MatMul
 from onnxjit.tensor.core import Parameter, node
 from onnxjit.tensor.dtypes import F16, U16
-from onnxjit.tensor.movement import View
+from onnxjit.tensor.movement import View, base_of
 from onnxjit.tensor.pointwise import is_call
 from onnxjit.tensor.precision import demote
 from onnxjit.tensor.traversal import evaluate_fixed, rewrite, walk_block
@@ -158,7 +158,7 @@ def multiply_halves(block: Block, dtypes: Container[T.DType]) -> Block:
         return isinstance(tensor.op, Contraction) and tensor.dtype in dtypes and not tensor.is_fixed
 
     operands = (x for tensor in filter(is_chosen, walk_block(block)) for x in tensor.sources)
-    rounded = {x for x in map(_base, operands) if not x.is_fixed and x not in block.results}
+    rounded = {x for x in map(base_of, operands) if not x.is_fixed and x not in block.results}
     bits: dict[Tensor, Tensor] = {}
 
     def halves(x: Tensor) -> Tensor:
@@ -184,9 +184,3 @@ def multiply_halves(block: Block, dtypes: Container[T.DType]) -> Block:
         return decoded
 
     return rewrite(block, rule) if any(map(is_chosen, walk_block(block))) else block
-
-
-def _base(x: Tensor) -> Tensor:
-    while isinstance(x.op, View):
-        x = x.sources[0]
-    return x

@@ -13,9 +13,8 @@ from onnxjit.cuda.launchable import Measure
 from onnxjit.cuda.products import SizedProduct
 from onnxjit.cuda.recipes import Call, Recipe
 from onnxjit.kernels import expr as E
+from onnxjit.lower.tunable import COSTLY
 from onnxjit.tuning import Tunable
-
-_COSTLY = frozenset({"erf", "exp", "log", "sigmoid", "tanh"})
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class SizedGrid:
     @property
     def costly_functions(self) -> list[str]:
         parts = E.walk(self.grid.store.value)
-        return sorted(_COSTLY.intersection(p.name for p in parts if isinstance(p, E.Apply)))
+        return sorted(COSTLY.intersection(p.name for p in parts if isinstance(p, E.Apply)))
 
     @property
     def signature(self) -> str:

@@ -9,7 +9,7 @@ from onnxjit.dims import Size
 from onnxjit.fuse.groups import Group
 from onnxjit.lower.steps import Launch, Step
 from onnxjit.plan.accesses import writes
-from onnxjit.tensor.movement import View
+from onnxjit.tensor.movement import base_of
 
 
 def match_groups(steps: Iterable[Step], groups: Sequence[Group]) -> dict[Step, Group]:
@@ -42,7 +42,4 @@ def _nbytes(group: Group) -> Size:
 
 def _origin(group: Group) -> str:
     """A node that the group's kernel names. Views leave no name."""
-    tensor = group.path[0] if group.path else group.root
-    while isinstance(tensor.op, View):
-        tensor = tensor.sources[0]
-    return tensor.origin
+    return base_of(group.path[0] if group.path else group.root).origin

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from onnxjit.lower.storage import Storage
 
 
-_COSTLY = frozenset({"erf", "exp", "log", "sigmoid", "tanh"})
+COSTLY = frozenset({"erf", "exp", "log", "sigmoid", "tanh"})
+"""The functions that a signature names."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Site:
                 f"strides{list(self.window.strides)}",
                 f"dilations{list(self.window.dilations)}",
             )
-        return " ".join([*words, *sorted(_COSTLY.intersection(self.ending))])
+        return " ".join([*words, *sorted(COSTLY.intersection(self.ending))])
 
 
 def _spell(size: dims.Size) -> str:

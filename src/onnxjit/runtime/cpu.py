@@ -74,7 +74,7 @@ class Target:
 
     @property
     def widens_halves(self) -> bool:
-        return self.architecture != X86 or "f16c" in self.features
+        return self.architecture == ARM or "f16c" in self.features
 
     @property
     def is_amd(self) -> bool:

@@ -111,6 +111,13 @@ class Iota(Primitive):
         return np.arange(at.shape[0], dtype=I64)
 
 
+def base_of(x: Tensor) -> Tensor:
+    """The tensor behind any number of views."""
+    while isinstance(x.op, View):
+        x = x.sources[0]
+    return x
+
+
 def normal_axis(axis: int, rank: int) -> int:
     """Check an axis that may count from the end, and make it count from the start."""
     valid = int(-rank <= axis < rank)

@@ -23,7 +23,7 @@ from onnxjit.tensor.core import (
     node,
 )
 from onnxjit.tensor.dtypes import BOOL, I32, OBJECT, Array, DType, is_float
-from onnxjit.tensor.movement import View, broadcast_shapes, expand
+from onnxjit.tensor.movement import base_of, broadcast_shapes, expand
 from onnxjit.tensor.scope import assume, require
 
 _LARGE, _SHORT_AXIS = 1 << 12, 4
@@ -157,9 +157,7 @@ def is_nan(x: Tensor) -> Tensor:
 
 def uniform_value(x: Tensor) -> float | None:
     """The value of every element, if `x` is one number, perhaps repeated."""
-    while isinstance(x.op, View):
-        x = x.sources[0]
-    array = array_of(x)
+    array = array_of(base_of(x))
     if array is None or array.size != 1 or array.dtype == OBJECT:
         return None
     return array.item()  # type: ignore[no-any-return]
