@@ -8,6 +8,7 @@ from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.kernels import depthwise, epilogue, left_rows, nest
 from onnxjit.kernels.masking import Mask
+from onnxjit.kernels.softmax import OnlineRows
 
 
 @pytest.fixture
@@ -130,14 +131,59 @@ def test_keys_are_skipped_only_behind_a_mask(spy, name):
     def attend(q, k, v, bias):
         return T.matmul((MASKS | NO_MASKS)[name](T.matmul(q, T.permute(k, [0, 2, 1])), bias), v)
 
-    searches = spy(Mask, "within")
+    searches = spy(Mask, "over")
     code = Compiled(attend, f32(3, 30, 8), f32(3, "n", 8), f32(3, "n", 8), f32(3, 1, "n"))
     assert code.kernels[-1] == "Attention"
-    assert {mask is not None for _, mask in searches} == {name in MASKS}
-    for keys in (33, 70):
+    assert any(mask is not None for _, mask in searches) == (name in MASKS)
+    for keys in (33, 70, 400):
         *arrays, bias = code.samples(n=keys)
         bias[:, 0] = np.where(np.arange(keys) < np.c_[[keys, 17, 1]], 0, LOWEST)
         code.compare(*arrays, bias)
+
+
+ONLINE = {
+    "plain": softmax,
+    "spelled out": spelled_out,
+    "scaled": lambda s: softmax(s) * 0.5,
+    "without NaN": lambda s: without_nan(softmax(s)),
+}
+WHOLE_ROWS = {
+    "smoothed": lambda s: softmax(s) + 0.01,
+    "gated": lambda s: softmax(s) * T.tanh(s),
+    "filled": lambda s: T.where(is_past(s), softmax(s), 0),
+}
+
+
+def compile_attention(weigh, target=None):
+    def attend(q, k, v, bias):
+        return T.matmul(weigh(T.matmul(q, T.permute(k, [1, 0])) + bias), v)
+
+    return Compiled(attend, f32("m", 8), f32("n", 8), f32("n", 20), f32("m", "n"), target=target)
+
+
+@pytest.mark.parametrize("name", ONLINE | WHOLE_ROWS)
+def test_a_softmax_is_online_if_one_factor_finishes_a_row(spy, runnable_target, name):
+    finished = spy(OnlineRows, "scale")
+    code = compile_attention((ONLINE | WHOLE_ROWS)[name], runnable_target)
+    assert code.kernels[-1] == "Attention"
+    assert bool(finished) == (name in ONLINE)
+    for sizes in [*sweep(m=[1, 14], n=[383, 384, 385, 768, 801]), {"m": 50, "n": 15000}]:
+        *arrays, bias = code.samples(**sizes)
+        slopes = np.resize([0.1, -0.1, 0], (sizes["m"], 1))  # the peak comes last, or first
+        code.compare(*arrays, bias + (slopes * np.arange(sizes["n"]).clip(0, 900)).astype("f4"))
+
+
+@pytest.mark.parametrize("name", ["plain", "without NaN"])
+@pytest.mark.parametrize("value", [1, np.inf])
+def test_an_online_softmax_on_logits_that_are_not_finite(name, value):
+    code = compile_attention(ONLINE[name])
+    q, k, v, bias = code.samples(m=9, n=900)
+    bias[0], bias[1, :400], bias[2, 300:], bias[3] = -np.inf, -np.inf, -np.inf, LOWEST
+    bias[4, 5], bias[5, 500], bias[6, 5], bias[7, 899] = np.nan, np.nan, np.inf, np.inf
+    v[450, 3] = value
+    code.compare(q, k, v, bias)
+    for row in range(len(q)):
+        code.compare(q[row : row + 1], k, v, bias[row : row + 1])
 
 
 def gelu(x):

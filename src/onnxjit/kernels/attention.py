@@ -1,16 +1,20 @@
 """Attention: a product, a row program and a second product, on a few rows at a time.
 
 The scores of those rows never leave the cache. The row program is whatever the model computes
-between its two products, so masks, biases and soft caps need no code here.
+between its two products, so masks, biases and soft caps need no code here. A softmax takes the keys
+a span at a time, and any other program takes whole rows.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -22,11 +26,27 @@ from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.masking import Mask, is_moderate
 from onnxjit.kernels.panels import pack_panel
 from onnxjit.kernels.point import Point, wide_vector
-from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile
+from onnxjit.kernels.softmax import OnlineRows, Softmax
+from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile, Turn
 from onnxjit.tuning.cpu import Choice
 
-_LEAST_BLOCK_ROWS = 12
+_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 12, 48
+_NEAR_BYTES = 512 << 10
+"""A head with more keys and values than this has to fetch them, so its blocks have more rows."""
 _FEWEST_KEYS_TO_SKIP = 32
+_SPAN = 384
+"""A multiple of the width of every tile and vector."""
+_KEYS, _VALUES, _SCORES, _SUMS = range(4)
+"""The regions of the scratch memory."""
+
+
+class _Block(NamedTuple):
+    point: Point
+    """Knows the head."""
+    first_row: k.Integer
+    height: k.Integer
+    is_lone: k.Value | bool
+    """Whether it is the only row, and so is decoded without packing."""
 
 
 @dataclass(frozen=True)
@@ -71,45 +91,54 @@ class Attention(Kernel):
     def emit(self, job: Job) -> None:
         origin, row = Point(job), self.epilogue.row
         origin.hoist(self.weights, [self.head, row, self.key], may_be_empty=[self.key])
-        blocks = job.size(self._blocks)
+        blocks, block_rows = job.size(self._blocks), job.size(self._block_rows)
         packed_head = k.Variable(job.inherited_group(self.head.extent, self._blocks))
         is_lone = k.as_value(job.size(row.extent)).eq(1) if self.may_decode else False
         may_skip, keys = job.scratch(k.BOOL), k.Variable(job.size(self.key.extent))
         for unit in k.loop(*job.share(self._units)):
             head = k.quotient(unit, blocks)
-            point = origin.at({self.head: head})
-            first_row = (unit - head * blocks) * self._block_rows
-            height = k.smaller(self._block_rows, job.size(row.extent) - first_row)
-            for is_decoding in k.both_ways(is_lone):
-                if is_decoding:
-                    matrices, loops = (
-                        (self._query, self.keys, self.past_keys),
-                        (self.key, self.depth),
-                    )
-                    decoding.score(point.at({row: 0}), *matrices, loops, self._region(job, 2))
-                    continue
+            first_row = (unit - head * blocks) * block_rows
+            height = k.smaller(block_rows, job.size(row.extent) - first_row)
+            block = _Block(origin.at({self.head: head}), first_row, height, is_lone)
+            with k.when(~k.as_value(is_lone)):
                 with k.when(packed_head.value.ne(head)):
                     packed_head.value = head
-                    self._pack_head(point)
+                    self._pack_head(block.point)
                     if self._mask:
                         may_skip[0] = False
                         with k.when(job.size(self.key.extent) > _FEWEST_KEYS_TO_SKIP):
-                            may_skip[0] = self._is_moderate(point)
+                            may_skip[0] = self._is_moderate(block.point)
                 if self._mask:
-                    keys.value = self._keys_in_view(
-                        point, self._mask, may_skip[0], first_row, height
-                    )
-                self._score(point, first_row, height, keys.value)
-            if self._mask:
-                point.stops = {self.key: keys.value}
-            with k.when(job.size(self.key.extent) > 0):
-                self._weigh(point, first_row, height)
-            for is_decoding in k.both_ways(is_lone):
-                if is_decoding:
-                    values = self.values, self.past_values, self.key
-                    decoding.mix(point.at({row: 0}), *values, self._region(job, 2), self.epilogue)
+                    keys.value = self._keys_in_view(block, self._mask, may_skip[0])
+            self._attend(block, keys.value if self._mask else job.size(self.key.extent))
+
+    def _attend(self, block: _Block, keys: k.Integer) -> None:
+        online = OnlineRows(self._online, self._most_rows) if self._online else None
+        if online:
+            online.restart(block.height)
+        for start, stop in self._spans(block, keys):
+            if self._mask or self._has_spans:
+                block.point.spans = {self.key: (start, stop)}
+            self._score(block, start, stop)
+            with k.when(keys > 0):
+                if online:
+                    self._weigh_online(block, online, start)
                 else:
-                    self._mix(point, first_row, height, keys.value)
+                    self._weigh_whole_rows(block)
+            with k.when(~k.as_value(block.is_lone)):
+                self._mix(block, start, stop)
+        block.point.spans = {}
+        self._finish(block, online, keys)
+
+    def _spans(self, block: _Block, keys: k.Integer) -> Iterator[tuple[k.Integer, k.Integer]]:
+        """Even with no keys there is one, which clears the sums."""
+        if not self._has_spans:
+            yield 0, keys
+            return
+        end = k.larger(keys, 1)
+        length = k.select(block.is_lone, k.as_value(end), _SPAN)
+        for start in k.loop(0, end, length):
+            yield start, k.smaller(start + length, keys)
 
     def _is_moderate(self, point: Point) -> k.Value:
         keys, values = (
@@ -121,10 +150,9 @@ class Attention(Kernel):
             operator.and_, (is_moderate(point, *matrix) for matrix in (queries, keys, values))
         )
 
-    def _keys_in_view(
-        self, point: Point, mask: Mask, may_skip: k.Value, first_row: k.Integer, height: k.Integer
-    ) -> k.Value:
+    def _keys_in_view(self, block: _Block, mask: Mask, may_skip: k.Value) -> k.Value:
         """Of any row in the block. The last comes first, as it sees most under a causal mask."""
+        point, first_row, height, _ = block
         row, keys = self.epilogue.row, point.job.size(self.key.extent)
         most = k.Variable(k.select(may_skip, 0, k.as_value(keys)))
         for countdown in k.loop(height if row in mask.highest.symbols else 1):
@@ -138,61 +166,117 @@ class Attention(Kernel):
             (self.keys, self.depth, self.key, self.score_tile),
             (self.values, self.key, self.epilogue.column, self.value_tile),
         )
-        for number, (matrix, depth, column, tile) in enumerate(matrices):
+        for region, (matrix, depth, column, tile) in zip((_KEYS, _VALUES), matrices, strict=True):
             steps, columns = point.job.size(depth.extent), point.job.size(column.extent)
             for first in k.loop(0, columns, tile.width):
                 span = column, first, k.smaller(first + tile.width, columns)
-                panel = self._region(point.job, number) + first * steps
+                panel = self._region(point.job, region) + first * steps
                 pack_panel(point, matrix, (depth, 0, steps), span, panel, tile.width)
 
-    def _score(self, point: Point, first_row: k.Integer, height: k.Integer, keys: k.Value) -> None:
-        job, tile = point.job, self.score_tile
+    def _score(self, block: _Block, start: k.Integer, stop: k.Integer) -> None:
+        point, first_row, height, is_lone = block
+        job, tile, row = point.job, self.score_tile, self.epilogue.row
         depth, stride = job.size(self.depth.extent), job.size(self._row_stride)
-        pointers = k.stack(k.I64, self._block_rows)
-        for row in k.loop(self._block_rows):
-            here = point.at({self.epilogue.row: first_row + k.smaller(row, height - 1)})
-            pointers.set_pointer(row, here.address(self.queries))
-        for first in k.loop(0, keys, tile.width):
-            operands = Operands(height, pointers, self._region(job, 2) + first, stride)
-            tile.multiply(operands, self._region(job, 0) + first * depth, depth)
+        scores = self._region(job, _SCORES)
+        for is_decoding in k.both_ways(is_lone):
+            if is_decoding:
+                matrices = self._query, self.keys, self.past_keys
+                decoding.score(point.at({row: 0}), *matrices, (self.key, self.depth), scores)
+                continue
+            pointers = k.stack(k.I64, self._most_rows)
+            for number in k.loop(job.size(self._block_rows)):
+                here = point.at({row: first_row + k.smaller(number, height - 1)})
+                pointers.set_pointer(number, here.address(self.queries))
+            for first in k.loop(start, stop, tile.width):
+                operands = Operands(height, pointers, scores + (first - start), stride)
+                panel = self._region(job, _KEYS) + first * depth
+                turn = Turn(0, k.ceildiv(height, tile.rows))
+                ahead = turn.fetch_after(panel.view(k.U8), depth, tile.step_bytes)
+                tile.multiply(operands, panel, depth, ahead=ahead)
 
-    def _weigh(self, point: Point, first_row: k.Integer, height: k.Integer) -> None:
-        """Replace each row of scores with its weights."""
-        for row in k.loop(height):
-            scores = self._region(point.job, 2) + row * point.job.size(self._row_stride)
-            start = point.at({self.epilogue.row: first_row + row})
-            start = rows.start_row(start, self._kept, self.key, self._offsets[-1])
+    def _rows(
+        self, block: _Block, start: k.Integer
+    ) -> Iterator[tuple[k.Integer, Point, k.Pointer]]:
+        """Each row, with where its score of key 0 would lie in the span from `start`."""
+        job = block.point.job
+        for row in k.loop(block.height):
+            point = block.point.at({self.epilogue.row: block.first_row + row})
+            scores = self._region(job, _SCORES) + (row * job.size(self._row_stride) - start)
+            yield row, point, scores
+
+    def _weigh_whole_rows(self, block: _Block) -> None:
+        for _, point, scores in self._rows(block, 0):
+            start = rows.start_row(point, self._kept, self.key, self._offsets[-1])
             start.filled[self.score] = scores
             start.hoist(self.weights, [self.key])
             for here in start.over(self.key, wide_vector(self.key, self.weights)):
                 scores[k.Lanes(here.lanes.start, here.lanes.width)] = here.value(self.weights)
 
-    def _mix(self, point: Point, first_row: k.Integer, height: k.Integer, keys: k.Value) -> None:
-        job, tile = point.job, self.value_tile
-        pointers = k.stack(k.I64, self._block_rows)
-        sums = k.stack(k.F32, self._block_rows * tile.width)
-        for row in k.loop(self._block_rows):
-            start = k.smaller(row, height - 1) * job.size(self._row_stride)
-            pointers.set_pointer(row, self._region(job, 2) + start)
-        for first in k.loop(0, job.size(self.epilogue.column.extent), tile.width):
-            tile.multiply(
-                Operands(height, pointers, sums),
-                self._region(job, 1) + first * job.size(self.key.extent),
-                keys,
+    def _weigh_online(self, block: _Block, online: OnlineRows, start: k.Integer) -> None:
+        """In two loops, so that no row waits for its own peak."""
+        for row, point, scores in self._rows(block, start):
+            point.filled = {self.score: scores}
+            online.find_peak(point, row, scores)
+        for row, point, scores in self._rows(block, start):
+            factor = online.exponentiate(point, row, scores)
+            with k.when(start > 0):
+                self._scale_sums(point.job, row, factor)
+
+    def _mix(self, block: _Block, start: k.Integer, stop: k.Integer) -> None:
+        job, tile = block.point.job, self.value_tile
+        pointers = k.stack(k.I64, self._most_rows)
+        for row in k.loop(job.size(self._block_rows)):
+            offset = k.smaller(row, block.height - 1) * job.size(self._row_stride)
+            pointers.set_pointer(row, self._region(job, _SCORES) + offset)
+        for first, sums in self._panels_of_sums(job):
+            panel = self._region(job, _VALUES) + (
+                first * job.size(self.key.extent) + start * tile.width
             )
-            self.epilogue.emit(point, sums, tile, first_row, height, first)
+            operands = Operands(block.height, pointers, sums, adds=start > 0)
+            tile.multiply(operands, panel, stop - start)
+
+    def _finish(self, block: _Block, online: OnlineRows | None, keys: k.Integer) -> None:
+        point, first_row, height, is_lone = block
+        job, scale = point.job, k.Variable(k.literal(1, k.F32))
+        if online:
+            with k.when(keys > 0):
+                for row, here, _ in self._rows(block, 0):
+                    scale.value = online.scale(here, row)
+                    self._scale_sums(job, row, scale.value)
+        for is_decoding in k.both_ways(is_lone):
+            if is_decoding:
+                values = self.values, self.past_values, self.key
+                weights = self._region(job, _SCORES), scale.value
+                decoding.mix(point.at({self.epilogue.row: 0}), *values, *weights, self.epilogue)
+                continue
+            for first, sums in self._panels_of_sums(job):
+                self.epilogue.emit(point, sums, self.value_tile, first_row, height, first)
+
+    def _scale_sums(self, job: Job, row: k.Integer, factor: k.Value) -> None:
+        width = self.value_tile.width
+        for _, sums in self._panels_of_sums(job):
+            sums[k.Lanes(row * width, width)] *= factor
+
+    def _panels_of_sums(self, job: Job) -> Iterator[tuple[k.Integer, k.Pointer]]:
+        for first in k.loop(0, job.size(self.epilogue.column.extent), self.value_tile.width):
+            yield first, self._region(job, _SUMS) + first * job.size(self._block_rows)
 
     def _region(self, job: Job, number: int) -> k.Pointer:
-        """The packed keys (0), the packed values (1), or the block's scores (2)."""
         return job.scratch(k.F32, self._offsets[number])
 
     @cached_property
     def _offsets(self) -> list[Size]:
         """They follow a flag: whether the packed head allows masked keys to be skipped."""
-        keys = dims.round_up(self.key.extent, self.score_tile.width) * self.depth.extent
-        values = dims.round_up(self.epilogue.column.extent, self.value_tile.width) * self.key.extent
-        scores = self._block_rows * self._row_stride
-        return [CACHE_LINE + 4 * size for size in (0, keys, keys + values, keys + values + scores)]
+        keys = dims.round_up(self.key.extent, self.score_tile.width)
+        columns = dims.round_up(self.epilogue.column.extent, self.value_tile.width)
+        scores = dims.maximum(self._block_rows * self._row_stride, keys + self.score_tile.lanes)
+        sizes = (
+            keys * self.depth.extent,
+            columns * self.key.extent,
+            scores,
+            self._block_rows * columns,
+        )
+        return [CACHE_LINE + 4 * size for size in itertools.accumulate(sizes, initial=0)]
 
     @cached_property
     def may_decode(self) -> bool:
@@ -202,7 +286,17 @@ class Attention(Kernel):
     @cached_property
     def _mask(self) -> Mask | None:
         is_long = self.key.high >= _FEWEST_KEYS_TO_SKIP and self.epilogue.row.extent != 1
-        return Mask.within(self.weights, self.score, self.key) if is_long else None
+        softmax = Softmax.within(self.weights, self.key)
+        return Mask.over(softmax, self.score) if softmax and is_long else None
+
+    @cached_property
+    def _online(self) -> Softmax | None:
+        softmax = Softmax.within(self.weights, self.key)
+        return softmax if softmax and softmax.scale else None
+
+    @property
+    def _has_spans(self) -> bool:
+        return self._online is not None and self.key.high >= _SPAN
 
     @property
     def _query(self) -> E.Load:
@@ -210,17 +304,25 @@ class Attention(Kernel):
 
     @cached_property
     def _kept(self) -> list[E.Expr]:
-        return rows.worth_keeping(self.weights, self.key)
+        return [] if self._online else rows.worth_keeping(self.weights, self.key)
 
     @property
     def _row_stride(self) -> Size:
         """One vector more than needed, so that rows do not compete for the same cache sets."""
-        return dims.round_up(self.key.extent, self.score_tile.width) + self.score_tile.lanes
+        keys = dims.minimum(self.key.extent, _SPAN) if self._online else self.key.extent
+        return dims.round_up(keys, self.score_tile.width) + self.score_tile.lanes
+
+    @cached_property
+    def _block_rows(self) -> Size:
+        whole_tiles = math.lcm(self.score_tile.rows, self.value_tile.rows)
+        head_bytes = 4 * self.key.extent * (self.depth.extent + self.epilogue.column.extent)
+        wanted = dims.minimum(_LEAST_BLOCK_ROWS * (1 + head_bytes // _NEAR_BYTES), _MOST_BLOCK_ROWS)
+        usual = wanted if self._online else _LEAST_BLOCK_ROWS
+        return dims.round_up(self.choice.block or usual, whole_tiles)
 
     @property
-    def _block_rows(self) -> int:
-        whole_tiles = math.lcm(self.score_tile.rows, self.value_tile.rows)
-        return -(-(self.choice.block or _LEAST_BLOCK_ROWS) // whole_tiles) * whole_tiles
+    def _most_rows(self) -> int:
+        return int(dims.bounds(self._block_rows)[1])
 
     @property
     def _blocks(self) -> Size:

@@ -52,7 +52,13 @@ def score(
 
 
 def mix(
-    point: Point, values: E.Expr, past: Past | None, key: Symbol, weights: k.Pointer, end: Epilogue
+    point: Point,
+    values: E.Expr,
+    past: Past | None,
+    key: Symbol,
+    weights: k.Pointer,
+    scale: k.Value | float,
+    end: Epilogue,
 ) -> None:
     width = wide_vector(end.column, values, end.store.offset, registers=_MIXED_REGISTERS)
     for columns in point.over(end.column, width):
@@ -63,7 +69,7 @@ def mix(
                 if copied:
                     with k.when(copied.is_mine(point, position)):
                         here.store(copied.copy)
-        columns.give(end.total, total.value)
+        columns.give(end.total, total.value * scale)
         columns.store(end.store)
 
 

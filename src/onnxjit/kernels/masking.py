@@ -15,6 +15,7 @@ from onnxjit.dims import Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels import strides
 from onnxjit.kernels.point import Point
+from onnxjit.kernels.softmax import ZERO, Softmax
 
 _LARGEST_SCORE = 1e20
 _HIDDEN, _VISIBLE = -1e35, -1e30
@@ -30,16 +31,11 @@ class Mask:
     key: Symbol
 
     @staticmethod
-    def within(weights: E.Expr, score: E.Given, key: Symbol) -> Mask | None:
-        """If `weights` are a softmax, and something besides the score depends on the key."""
-        folds = E.folds(weights)
-        if [(fold.name, fold.loops) for fold in folds] != [("fmax", (key,)), ("add", (key,))]:
-            return None
-        peak, total = folds
-        logit = peak.body
-        if total.body is not E.Apply(k.F32, "exp", (E.Apply(k.F32, "sub", (logit, peak)),)):
-            return None
-        if not (_vanishes_with(weights, total.body, key) and _is_monotonic(logit, score)):
+    def over(softmax: Softmax, score: E.Given) -> Mask | None:
+        """If something besides the score depends on the key."""
+        logit, key = softmax.logit, softmax.key
+        vanishes = _vanishes_with(softmax.weights, softmax.exponential, key)
+        if not (vanishes and _is_monotonic(logit, score)):
             return None
         ends = tuple(_at_score(logit, score, sign * _LARGEST_SCORE) for sign in (1, -1))
         if key not in ends[0].symbols:
@@ -102,7 +98,7 @@ def _is_monotonic(part: E.Expr, score: E.Given) -> bool:
 
 def _vanishes_with(part: E.Expr, exponential: E.Expr, key: Symbol) -> bool:
     """Whether `part` is 0 where the exponential is, in any row that has a finite result."""
-    if part is exponential or part is E.Literal(k.F32, bytes(4)):
+    if part is exponential or part is ZERO:
         return True
     if not isinstance(part, E.Apply):
         return False

@@ -41,8 +41,8 @@ class Point:
         self.filled: dict[E.Expr, k.Pointer] = {}
         """Rows that hold an expression's value at each position of the loop `row`."""
         self.row: Symbol | None = None
-        self.stops: Mapping[Symbol, k.Integer] = {}
-        """Where loops end early, at a multiple of the target's lanes."""
+        self.spans: Mapping[Symbol, tuple[k.Integer, k.Integer]] = {}
+        """Loops done in part: from a multiple of every width, to one of the lanes or the end."""
         self._counters: dict[Symbol, k.Integer] = {}
         self._nonzero: frozenset[Size] = frozenset()
         """The extents of loops that the kernel is known to enter."""
@@ -67,14 +67,14 @@ class Point:
 
     def over(self, loop: Symbol, width: int = 1) -> Iterator[Point]:
         """Emit the whole of a loop; in vectors, if `width` is above 1."""
-        return self.between(loop, 0, self.stops.get(loop, self.job.size(loop.extent)), width)
+        return self.between(loop, *self.spans.get(loop, (0, self.job.size(loop.extent))), width)
 
     def between(
         self, loop: Symbol, start: k.Integer, stop: k.Integer, width: int
     ) -> Iterator[Point]:
         """`start` must be a multiple of `width`, and so must `stop` unless the loop ends there."""
         one, rest = k.current_target().lanes, loop.extent % width
-        if loop in self.stops and width > one:
+        if loop in self.spans and width > one:
             rest = one
         if width == 1 and self.loop is not None:
             yield from (self.at({loop: position}) for position in k.loop(start, stop))
