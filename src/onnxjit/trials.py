@@ -15,6 +15,7 @@ from onnxjit.emit.program import emit_program
 from onnxjit.jit import F32, U8, Target
 from onnxjit.kernels.base import THREADS, emit_kernel
 from onnxjit.kernels.peaks import ReadMemory
+from onnxjit.lower.sparsity import is_rectified
 from onnxjit.lower.steps import Buffer, Dense, Home, Launch, Procedure
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.tunable import Site
@@ -23,7 +24,7 @@ from onnxjit.runtime.executor import Executor
 from onnxjit.runtime.frame import Tally
 from onnxjit.runtime.profile import Profile
 from onnxjit.runtime.threads import MOST_THREADS
-from onnxjit.tensor import Array, DType
+from onnxjit.tensor import Array, DType, Tensor
 from onnxjit.tuning import Trial
 
 _BEYOND_THE_CACHES = 96 << 20
@@ -109,11 +110,11 @@ class KernelBench:
         inputs: dict[Buffer, Array],
     ) -> Trial:
         """Adds to `inputs`, so that all the trials of a site read the same numbers."""
-        dtypes = {placement.buffer: x.dtype for x, placement in storage.placements.items()}
+        tensors = {placement.buffer: x for x, placement in storage.placements.items()}
         arrays: dict[Buffer, Array] = {}
         for buffer in (b for step in launches for b in step.buffers if b.home is not Home.WEIGHT):
             if buffer not in inputs:
-                inputs[buffer] = _sample(self._value(buffer.nbytes), dtypes.get(buffer, U8))
+                inputs[buffer] = _stand_in(self._value(buffer.nbytes), tensors.get(buffer))
             arrays[buffer] = inputs[buffer]
         store = launches[-1].kernel.store  # type: ignore[attr-defined]
         result = launches[-1].operands[store.slot]
@@ -173,6 +174,14 @@ class _KernelTrial:
 
     def seconds(self) -> float:
         return float(self.steps.run()[-self.timed_steps :, Tally.NANOSECONDS].sum()) / 1e9
+
+
+def _stand_in(nbytes: int, tensor: Tensor | None) -> Array:
+    data = _sample(nbytes, U8 if tensor is None else tensor.dtype)
+    if tensor is not None and tensor.dtype == F32 and is_rectified(tensor):
+        numbers = data.view(F32)
+        numbers[numbers < 0.25] = 0  # half of them
+    return data
 
 
 def _sample(nbytes: int, dtype: DType) -> Array:

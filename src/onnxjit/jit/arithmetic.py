@@ -82,6 +82,18 @@ def any_lane(mask: Value) -> Value:
     return emit(call_text(f"llvm.vector.reduce.or.{suffix(mask)}", "i1", mask), BOOL)
 
 
+def lane_bits(mask: Value) -> Value:
+    """Up to 64 lanes as an int64, with the first in its lowest bit. LLVM may not put it off."""
+    padded = shuffle(mask, zeros_like(mask), (min(lane, mask.lanes) for lane in range(64)))
+    bits = emit(f"bitcast {padded} to i64", I64)
+    return emit(f'call i64 asm sideeffect "", "=r,0"({bits})', I64)
+
+
+def lowest_bit(x: Value) -> Value:
+    """Its position, in an int64 that is not 0."""
+    return emit(call_text("llvm.cttz.i64", "i64", x, literal(True, BOOL)), I64)
+
+
 def shuffle(left: Value, right: Value, picks: Iterable[int]) -> Value:
     """Lanes picked from `left` and `right` laid end to end."""
     order = vector(list(picks), I32)

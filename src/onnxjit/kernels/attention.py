@@ -91,18 +91,15 @@ class Attention(Kernel):
     def emit(self, job: Job) -> None:
         origin, row = Point(job), self.epilogue.row
         origin.hoist(self.weights, [self.head, row, self.key], may_be_empty=[self.key])
-        blocks, block_rows = job.size(self._blocks), job.size(self._block_rows)
-        packed_head = k.Variable(job.inherited_group(self.head.extent, self._blocks))
+        block_rows = job.size(self._block_rows)
         is_lone = k.as_value(job.size(row.extent)).eq(1) if self.may_decode else False
         may_skip, keys = job.scratch(k.BOOL), k.Variable(job.size(self.key.extent))
-        for unit in k.loop(*job.share(self._units)):
-            head = k.quotient(unit, blocks)
-            first_row = (unit - head * blocks) * block_rows
+        for head, number, is_new in job.share_of_groups(self.head.extent, self._blocks):
+            first_row = number * block_rows
             height = k.smaller(block_rows, job.size(row.extent) - first_row)
             block = _Block(origin.at({self.head: head}), first_row, height, is_lone)
             with k.when(~k.as_value(is_lone)):
-                with k.when(packed_head.value.ne(head)):
-                    packed_head.value = head
+                with k.when(is_new):
                     self._pack_head(block.point)
                     if self._mask:
                         may_skip[0] = False

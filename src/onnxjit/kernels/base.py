@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Iterator
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -53,6 +54,11 @@ def tasks_for(items: Size, cycles: Size, split: Split | None = None) -> Size:
     most_each = 1 + (_MOST_TASKS_PER_THREAD - 1) * dims.at_most(2, THREADS)
     each = dims.clamp(cycles // (THREADS * _CYCLES_WORTH_STEALING), 1, most_each)
     return dims.minimum(items, crew * each)
+
+
+def blocks_to_share(blocks: Size, panels: Size) -> Size:
+    """At least that many, so that the threads get even shares of the blocks' panels."""
+    return dims.round_up(blocks, dims.ceildiv(THREADS, panels - panels % 2 or 1))
 
 
 class Job:
@@ -114,14 +120,19 @@ class Job:
             return 0, count
         return tuple(k.quotient(count * n, self.size(tasks)) for n in (self.task, self.task + 1))  # type: ignore[return-value]
 
-    def inherited_group(self, groups: Size, items_each: Size) -> k.Value:
-        """The group that this thread's last task ended in, if that was of this step; or else -1.
-
-        Whatever that task prepared in the scratch memory is still there.
+    def share_of_groups(
+        self, groups: Size, items_each: Size
+    ) -> Iterator[tuple[k.Integer, k.Integer, k.Value]]:
+        """Emit a loop over this task's items: each one's group, its place there, and whether the
+        group is new. If not, what this thread prepared for it is still in the scratch memory.
         """
-        count, tasks = self.size(groups * items_each), self.size(self._kernel.tasks())
-        stop = k.quotient(count * (self._previous + 1), tasks)
-        return k.as_value(k.ceildiv(stop, self.size(items_each))) - 1
+        each, tasks = self.size(items_each), self.size(self._kernel.tasks())
+        last_stop = k.quotient(self.size(groups * items_each) * (self._previous + 1), tasks)
+        prepared = k.Variable(k.as_value(k.ceildiv(last_stop, each)) - 1)
+        for item in k.loop(*self.share(groups * items_each)):
+            group = k.quotient(item, each)
+            is_new, prepared.value = prepared.value.ne(group), group
+            yield group, item - group * each, is_new
 
     def report(self, slot: int, *values: k.Integer) -> None:
         """Fail the run, once this step is over, with the message in `slot`."""

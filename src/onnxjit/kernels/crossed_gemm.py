@@ -48,15 +48,12 @@ class CrossedGemm(MatrixKernel):
         return self._rows_offset + 2 * self._sorting_bytes + copies
 
     def emit(self, job: Job) -> None:
-        point, panels = self._origin(job).at({self.batch: 0}), job.size(self._panels)
-        ready = k.Variable(job.inherited_group(self._blocks, self._panels))
-        for unit in k.loop(*job.share(self._blocks * self._panels)):
-            block = k.quotient(unit, panels)
+        point = self._origin(job).at({self.batch: 0})
+        for block, panel, is_new in job.share_of_groups(self._blocks, self._panels):
             start, stop = self._first_row(job, block), self._first_row(job, block + 1)
-            with k.when(ready.value.ne(block)):
-                ready.value = block
+            with k.when(is_new):
                 self._sort(point, start, stop)
-            self._run_panel(point, unit - block * panels, start, stop - start)
+            self._run_panel(point, panel, start, stop - start)
 
     def _first_row(self, job: Job, block: k.Integer) -> k.Integer:
         rows, at_once = job.size(self._rows), self._crossed.rows
@@ -146,10 +143,6 @@ class CrossedGemm(MatrixKernel):
     @cached_property
     def _crossed(self) -> Tile:
         return Tile(self.tile.target, Crossed(k.F32), self.tile.vectors)
-
-    @property
-    def _rows(self) -> Size:
-        return self.epilogue.row.extent
 
     @property
     def _taps(self) -> int:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -25,6 +25,7 @@ SLAB_BYTES = 128 << 10
 RESIDENT_ROWS = 24
 _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
+_Kind = TypeVar("_Kind", bound="MatrixKernel")
 
 
 class Cut(NamedTuple):
@@ -55,6 +56,10 @@ class MatrixKernel(Kernel):
     def operations(self) -> Size:
         loops = self.batch, self.epilogue.row, self.tap, self.depth, self.epilogue.column
         return 2 * dims.product(loop.extent for loop in loops)
+
+    def recast(self, kind: type[_Kind], **more: Any) -> _Kind:
+        """The same product, for another kind of kernel."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(self)}, **more)
 
     def _origin(self, job: Job) -> Point:
         origin = Point(job)
@@ -113,6 +118,10 @@ class MatrixKernel(Kernel):
         needed = dims.ceildiv(self._row_bytes * rows, prefetches)
         share = job.size(dims.minimum(needed, CACHE_LINE))
         return Ahead(newest + (block * self._row_bytes + done * share), share)
+
+    @property
+    def _rows(self) -> Size:
+        return self.epilogue.row.extent
 
     @cached_property
     def _steps(self) -> Size:

@@ -22,7 +22,7 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.abreast import places_abreast
-from onnxjit.kernels.base import THREADS, Job, Kernel, tasks_for
+from onnxjit.kernels.base import Job, Kernel, blocks_to_share, tasks_for
 from onnxjit.kernels.epilogue import Epilogue
 from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.point import Point
@@ -119,13 +119,10 @@ class Winograd(Kernel):
         for row in k.loop(self._block_patches):
             rows.set_pointer(row, inputs + row * self._input_stride)
         patches, blocks = job.size(self._patches), job.size(self._blocks)
-        ready = k.Variable(job.inherited_group(self._blocks, self._panels))
-        for unit in k.loop(*job.share(self._blocks * self._panels)):
-            block = k.quotient(unit, self._panels)
-            first_column = (unit - block * self._panels) * self.tile.width
+        for block, panel, is_new in job.share_of_groups(self._blocks, self._panels):
+            first_column = panel * self.tile.width
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
-            with k.when(ready.value.ne(block)):
-                ready.value = block
+            with k.when(is_new):
                 for patch in self._each_patch(origin, start, stop, inputs, self._input_stride):
                     self._transform_inputs(patch)
             self._multiply(job, rows, stop - start, first_column, products)
@@ -362,8 +359,7 @@ class Winograd(Kernel):
     @cached_property
     def _blocks(self) -> Size:
         blocks = dims.ceildiv(self._patches, self._block_patches)
-        shared = dims.round_up(blocks, dims.ceildiv(THREADS, self._panels - self._panels % 2 or 1))
-        return dims.minimum(shared, self._patches)
+        return dims.minimum(blocks_to_share(blocks, self._panels), self._patches)
 
 
 def _transform_in_place(

@@ -20,12 +20,13 @@ from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.tile import Tile
 from onnxjit.kernels.winograd import Axis, Winograd
-from onnxjit.lower.crossing import plan_product
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.feeders import feed, find_feeder
 from onnxjit.lower.filters import choose_filters, usable_filters
 from onnxjit.lower.placement import Placement, weight_buffer
+from onnxjit.lower.product_plans import plan_product
 from onnxjit.lower.reader import Reader, margins
+from onnxjit.lower.sparsity import USUAL_GAIN, plan_skipping
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import packed, product_with
@@ -52,7 +53,9 @@ def lower_convolution(
     columns = conv.shape[-1] // conv.op.groups
     tile = Tile.fitting(target, product_with(target, *conv.sources[:2]), columns, choice.vectors)
     if choice.filter_points in (None, (1, 1)):
-        filters = None if choice.filter_points else choose_filters(conv, tile)
+        filters = (
+            None if choice.filter_points else choose_filters(conv, tile, lowering.direct_speed)
+        )
         return lowering.direct(tile) if filters is None else lowering.winograd(tile, *filters)
     asked = (
         pair
@@ -93,6 +96,12 @@ class _Convolution:
     def shape(self) -> dims.Shape:
         return self.group.path[0].shape
 
+    @property
+    def direct_speed(self) -> float:
+        """Of the direct kernel, over that of a plain product."""
+        skips = plan_skipping(self.target, self.x, self.weights, self.weights.shape[-2])
+        return USUAL_GAIN if skips else 1
+
     def direct(self, tile: Tile) -> Launch:
         """As a matrix product with a row for each output pixel, read in place through pointers."""
         op, reader = self.op, self.reader
@@ -119,7 +128,12 @@ class _Convolution:
         if inside := self._margins(place):
             left = Rows(left.start, left.run, inside, self._padding_slot(channels))
         plan = plan_product(
-            tile, self.choice, self.weights, row.extent, channels, is_batched=op.groups > 1
+            tile,
+            self.choice,
+            (self.x, self.weights),
+            row.extent,
+            channels,
+            is_batched=op.groups > 1,
         )
         tile, weights = plan.tile, plan.weights
         if weights.is_fixed:

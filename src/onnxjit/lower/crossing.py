@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,17 +30,6 @@ _SPENT_PER_ROW, _SPENT_PER_DEPTH, _SPENT_PER_COLUMN = 40, 0.5, 0.15
 
 
 @dataclass(frozen=True)
-class Plain:
-    """What stands for a `Crossing` where there is none."""
-
-    tile: Tile
-    weights: Tensor
-
-    def kernel(self, plain: Gemm, reader: Reader) -> Gemm:
-        return plain
-
-
-@dataclass(frozen=True)
 class Crossing:
     tile: Tile
     """For the rows that get the plain sum."""
@@ -61,24 +50,17 @@ class Crossing:
         _, factors, surpluses, _, gauge = self.balanced
         is_plain = np.repeat(self.plain_panels, self.tile.width)[: len(factors)]
         columns = cut_into_panels(np.stack([surpluses, factors, is_plain])[None], self.tile.width)
-        return CrossedGemm(
-            **{field.name: getattr(plain, field.name) for field in fields(plain)},
+        return plain.recast(
+            CrossedGemm,
             columns_slot=reader.slot(weight_buffer(columns)),
             gauge_slot=reader.slot(weight_buffer(gauge)),
         )
 
 
-def plan_product(
-    tile: Tile, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size, *, is_batched: bool
-) -> Plain | Crossing:
-    """`tile` is the best for the plain sum. The columns of `weights` are its last axis."""
-    crossing = None if is_batched else _crossing(tile.target, choice, weights, rows, tap_depth)
-    return crossing or Plain(tile, weights)
-
-
-def _crossing(
+def plan_crossing(
     target: Target, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size
 ) -> Crossing | None:
+    """The columns of `weights` are its last axis."""
     if not (target.has_spare_adders and weights.is_fixed and weights.dtype == T.F32):
         return None
     columns = dims.typical(weights.shape[-1])

@@ -16,8 +16,8 @@ from onnxjit.kernels.panels import Computed
 from onnxjit.kernels.products import Product
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.caches import with_caches
-from onnxjit.lower.crossing import plan_product
 from onnxjit.lower.epilogue import lower_epilogue
+from onnxjit.lower.product_plans import plan_product
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import matrix_panels, product_with
@@ -37,7 +37,9 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     matrix = dims.unflatten_index(batch, batch_shape)
     rows = (*matrix, *dims.unflatten_index(row, row_shape))
     tile = Tile.fitting(target, product_with(target, left, right), column.extent, choice.vectors)
-    plan = plan_product(tile, choice, right, row.extent, depth.extent, is_batched=bool(batch_shape))
+    plan = plan_product(
+        tile, choice, (left, right), row.extent, depth.extent, is_batched=bool(batch_shape)
+    )
     tile, right = plan.tile, plan.weights
     reader = storage.reader()
     start = reader.load(left, storage.stored(left, Demand.ROWS), (*rows, 0))

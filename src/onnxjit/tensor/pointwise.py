@@ -180,6 +180,16 @@ def _extreme(name: str, left: Tensor, right: Tensor) -> Tensor:
     return apply(name, left, right)
 
 
+def bound_on(tensor: Tensor) -> tuple[str, Tensor, float] | None:
+    """Whether it is the "max" or the "min" of a float tensor and a number, with those two."""
+    if is_call(tensor, "where") and is_call(tensor.sources[0], "lt"):
+        test, bound, x = tensor.sources
+        name = {(x, bound): "max", (bound, x): "min"}.get(tuple(test.sources))  # type: ignore[arg-type]
+        if name and (value := uniform_value(bound)) is not None:
+            return name, x, value
+    return None
+
+
 def _of_one_dtype(*operands: Operand) -> list[Tensor]:
     dtypes = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Tensor)))
     if len(dtypes) > 1:

@@ -21,6 +21,8 @@ class Choice:
     split: Split | None = None
     is_plain: bool = False
     """Whether to do without crossing."""
+    is_dense: bool = False
+    """Whether to multiply the zeros of a ReLU too. A width, a slab or no crossing implies it."""
     filter_points: tuple[int, int] | None = None
     """Winograd's points down and across. One of each is the direct convolution."""
 
@@ -37,9 +39,8 @@ _FILTERS = {
     for down in (1, 4, 6)
     for across in (4, 6, 8, 10)
 }
-_PRODUCTS = (
-    _WIDTHS | _blocks(24, 48, 96, 288) | _SLABS | _SPLITS | {"uncrossed": Choice(is_plain=True)}
-)
+_METHODS = {"uncrossed": Choice(is_plain=True), "dense": Choice(is_dense=True)}
+_PRODUCTS = _WIDTHS | _blocks(24, 48, 96, 288) | _SLABS | _SPLITS | _METHODS
 
 CHOICES: Mapping[str, Mapping[str, Choice]] = {
     "Gemm": _PRODUCTS,

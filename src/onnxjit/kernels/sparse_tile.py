@@ -1,0 +1,113 @@
+"""The innermost loop of a product that skips the zeros in its rows.
+
+Each row has zeros of its own, so a tile is one row, and loads a weight for every multiply-add. That
+is nearly as fast as a dense tile while the slab of weights lies in the L1 cache. The terms that are
+left are added in the usual order, so with finite weights the sums are the usual ones.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from onnxjit import jit as k
+from onnxjit.kernels.products import Product
+from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile
+
+_SLAB_BYTES = 24 << 10
+_DEPTHS = range(64, 23, -1)
+"""A row's piece of a slab is described by one word of bits. Shorter ones are not worth starting."""
+_VECTORS = range(5, 11)
+"""With fewer sums, each multiply-add waits for the one before. More gain nothing."""
+
+
+@dataclass(frozen=True)
+class Sparse(Product):
+    slab_depth: int
+
+    @staticmethod
+    def tile_for(target: k.Target, depth: int, columns: int) -> Tile | None:
+        """The fastest whose slabs divide the depth."""
+        tiles = []
+        for vectors in (n for n in _VECTORS if (n - 1) * target.lanes < columns):
+            most = _SLAB_BYTES // (vectors * target.vector_bytes)
+            slab = next((n for n in _DEPTHS if n <= most and depth % n == 0), None)
+            tiles += [Tile(target, Sparse(k.F32, slab), vectors)] if slab else []
+        return min(tiles, key=lambda tile: _cycles(tile, columns), default=None)
+
+
+def _cycles(tile: Tile, columns: int) -> float:
+    """For each term of a row, if half are skipped."""
+    assert isinstance(tile.product, Sparse)
+    each = max(4, 0.57 * (tile.vectors + 1))
+    return -(-columns // tile.width) * (
+        each / 2 + (24 + 2 * tile.vectors) / tile.product.slab_depth
+    )
+
+
+def multiply_sparse(
+    tile: Tile,
+    operands: Operands,
+    slab: k.Pointer,
+    depth: k.Integer,
+    ahead: k.Pointer,
+    lines: k.Integer,
+) -> None:
+    """Use each row from `depth` on. With each, prefetch so many cache `lines` from `ahead` on."""
+    adds = k.as_value(operands.adds).to(k.I64)
+    k.call(
+        _routine(tile),
+        operands.height,
+        operands.rows,
+        depth,
+        slab,
+        operands.sums,
+        adds,
+        ahead,
+        lines,
+    )
+
+
+@cache
+def _routine(tile: Tile) -> k.Routine:
+    assert isinstance(tile.product, Sparse)
+    piece = k.Lanes(0, tile.product.slab_depth)
+    vectors = [k.Lanes(number * tile.lanes, tile.lanes) for number in range(tile.vectors)]
+
+    def body(
+        height: k.Value,
+        rows: k.Pointer,
+        depth: k.Value,
+        slab: k.Pointer,
+        sums: k.Pointer,
+        adds: k.Value,
+        ahead: k.Pointer,
+        lines: k.Value,
+    ) -> None:
+        def nonzero(row: k.Integer) -> k.Value:
+            return k.lane_bits((rows.pointer_at(row, k.F32) + depth)[piece].ne(0))
+
+        # The end of a row's loop is mispredicted, so the next row's bits should be ready by then.
+        upcoming = k.Variable(nonzero(0))
+        for row in k.loop(height):
+            left, upcoming.value = k.Variable(upcoming.value), nonzero(row + 1)
+            factors, stored = rows.pointer_at(row, k.F32) + depth, sums + row * tile.width
+            totals = [k.Variable(k.literal(0, k.F32, tile.lanes)) for _ in vectors]
+            with k.when(adds.ne(0)):
+                for total, lanes in zip(totals, vectors, strict=True):
+                    total.value = stored[lanes]
+            for line in k.loop(row * lines, (row + 1) * lines):
+                (ahead + line * CACHE_LINE).prefetch()
+            with k.when(left.value.ne(0)), k.forever() as leave_if:
+                term = k.lowest_bit(left.value)
+                factor, weights = factors[term], (slab + term * tile.width).in_register()
+                for total, lanes in zip(totals, vectors, strict=True):
+                    total.value = k.fma(factor, weights[lanes], total.value)
+                left.value &= left.value - 1
+                leave_if(left.value.eq(0))
+            for total, lanes in zip(totals, vectors, strict=True):
+                stored[lanes] = total.value
+
+    words, floats, data = k.PointerTo(k.I64), k.PointerTo(k.F32), k.PointerTo(k.U8)
+    parameters = [k.I64, words, k.I64, floats, floats, k.I64, data, k.I64]
+    return k.define("sparse", tile.target, parameters, body)  # type: ignore[arg-type]
