@@ -29,7 +29,9 @@ def relu(x):
 
 
 @pytest.mark.parametrize(("depth", "columns"), [(64, 128), (24, 65), (110, 257), (576, 96)])
-def test_edges(check, depth, columns):
+def test_edges(check, monkeypatch, depth, columns):
+    monkeypatch.setattr("onnxjit.lower.sparsity._LEAST_GAIN", 0)
+
     def layer(x, rest):
         return relu(T.matmul(relu(x), weights(depth, columns)) + weights(columns)) + rest
 
@@ -96,6 +98,14 @@ def test_only_a_relu_promises_zeros(name):
         lambda x: T.matmul(activate(x), weights(64, 64)), f32(64, 64), target=HASWELL
     )
     assert ("SparseGemm" in compiled.kernels) == (name in RECTIFIED)
+
+
+@pytest.mark.parametrize("shape", [(24, 48), (67, 64), (64, 32)])
+def test_short_odd_or_narrow_products_multiply_their_zeros(shape):
+    compiled = Compiled(
+        lambda x: T.matmul(relu(x), weights(*shape)), f32(64, shape[0]), target=HASWELL
+    )
+    assert compiled.kernels[-1] == "Gemm"
 
 
 @needs_avx2

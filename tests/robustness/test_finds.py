@@ -304,3 +304,14 @@ def test_a_constant_output_that_is_too_large_is_refused_before_its_parts_are_com
     monkeypatch.setattr("onnxjit.lower.placement.evaluate_fixed", pytest.fail)
     with pytest.raises(errors.NotImplemented, match="bytes in a constant"):
         InferenceSession(model.SerializeToString())
+
+
+def test_col2im_compiles_for_the_sides_of_an_image_with_many_axes():
+    model = parse("""g (float[?,?,?] x, int64[n] image, int64[n] block) => (y) {
+        y = Col2Im(x, image, block) }""")
+    session = InferenceSession(model.SerializeToString())
+    for side in (2, 3):
+        windows = np.ones((1, 2**7, (side - 1) ** 7), "f")
+        [y] = session.run(None, {"x": windows, "image": np.full(7, side), "block": np.full(7, 2)})
+        assert y.shape == (1, 1, *[side] * 7)
+        assert (y.sum(), y.max()) == (windows.size, (side - 1) ** 7)

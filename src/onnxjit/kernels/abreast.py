@@ -20,7 +20,7 @@ def places_abreast(value: E.Expr, width: int) -> int:
     """At how many places it pays to evaluate vectors of this width at once."""
     if E.cost(value) < LONG_CHAIN:
         return 1
-    return max(1, ABREAST // -(-width // k.current_target().lanes))
+    return -(-ABREAST // -(-width // k.current_target().lanes))
 
 
 def abreast(points: Sequence[Point], value: E.Expr, loops: Sequence[Symbol]) -> list[k.Value]:

@@ -12,6 +12,8 @@ from onnxjit.kernels.abreast import abreast, places_abreast
 from onnxjit.kernels.point import Point, wide_vector
 from onnxjit.kernels.tile import CACHE_LINE, Tile
 
+_MOST_UNROLLED_BYTES = 512
+
 
 @dataclass(frozen=True)
 class Epilogue:
@@ -53,24 +55,20 @@ class Epilogue:
         first_column: k.Integer,
     ) -> None:
         """Start fetching what `emit` will write, and what it will read for each element."""
-        store, loops = self.store, {self.row, self.column}
-        target = E.Load(store.value.dtype, store.slot, store.offset)
-        accesses = [
-            a
-            for a in (target, *E.loads(store.value))
-            if loops <= a.symbols <= store.value.symbols | target.symbols
-        ]
-        start = point.at({self.column: first_column})
         for row in k.loop(height):
-            for access in accesses:
-                _prefetch_across(start.at({self.row: first_row + row}), access, tile)
+            self.prefetch_row(point.at({self.row: first_row + row}), tile, first_column)
+
+    def prefetch_row(self, point: Point, tile: Tile, first_column: k.Integer) -> None:
+        store, start = self.store, point.at({self.column: first_column})
+        target = E.Load(store.value.dtype, store.slot, store.offset)
+        prefetch_along(start, [target, store.value], (self.row, self.column), tile.width)
 
     def prefetch_columns(self, point: Point, tile: Tile, first_column: k.Integer) -> None:
         """Start fetching what `emit` will read for each column, such as a bias."""
         start = point.at({self.column: first_column})
         for load in E.loads(self.store.value):
             if load.symbols == {self.column}:
-                _prefetch_across(start, load, tile)
+                _prefetch_run(start, load, tile.width)
 
     def across(self, point: Point, tile: Tile, first_column: k.Integer) -> Iterator[Point]:
         """Emit a loop over the columns of a panel."""
@@ -89,7 +87,17 @@ class Epilogue:
             point.store(self.store, value)
 
 
-def _prefetch_across(start: Point, access: E.Load, tile: Tile) -> None:
-    address = start.address(access).view(k.U8)
-    for line in range(0, tile.width * access.dtype.itemsize, CACHE_LINE):
+def prefetch_along(
+    start: Point, values: Sequence[E.Expr], loops: Sequence[Symbol], length: int
+) -> None:
+    """A run of each load that moves with all the `loops`, unless its index is data."""
+    known = frozenset().union(*(value.symbols for value in values))
+    for load in (load for value in values for load in E.loads(value)):
+        if set(loops) <= load.symbols <= known:
+            _prefetch_run(start, load, length)
+
+
+def _prefetch_run(start: Point, load: E.Load, length: int) -> None:
+    address, size = start.address(load).view(k.U8), length * load.dtype.itemsize
+    for line in (range if size <= _MOST_UNROLLED_BYTES else k.loop)(0, size, CACHE_LINE):
         (address + line).prefetch()

@@ -33,16 +33,15 @@ class Sparse(Product):
             most = _SLAB_BYTES // (vectors * target.vector_bytes)
             slab = next((n for n in _DEPTHS if n <= most and depth % n == 0), None)
             tiles += [Tile(target, Sparse(k.F32, slab), vectors)] if slab else []
-        return min(tiles, key=lambda tile: _cycles(tile, columns), default=None)
+        return min(tiles, key=lambda tile: sparse_cost(tile, columns), default=None)
 
 
-def _cycles(tile: Tile, columns: int) -> float:
-    """For each term of a row, if half are skipped."""
+def sparse_cost(tile: Tile, columns: int) -> float:
+    """As `Tile.cost`, if half of the terms are skipped."""
     assert isinstance(tile.product, Sparse)
-    each = max(4, 0.57 * (tile.vectors + 1))
-    return -(-columns // tile.width) * (
-        each / 2 + (24 + 2 * tile.vectors) / tile.product.slab_depth
-    )
+    term_cycles, piece_cycles = max(4, 0.57 * (tile.vectors + 1)), 24 + 2 * tile.vectors
+    cycles = term_cycles / 2 + piece_cycles / tile.product.slab_depth
+    return -(-columns // tile.width) * cycles * 2 * tile.lanes
 
 
 def multiply_sparse(

@@ -11,7 +11,7 @@ With int16 inputs and an `IntegerFilter` the results are exact.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,8 +23,9 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.abreast import places_abreast
 from onnxjit.kernels.base import Job, Kernel, blocks_to_share, tasks_for
-from onnxjit.kernels.epilogue import Epilogue
+from onnxjit.kernels.epilogue import Epilogue, prefetch_along
 from onnxjit.kernels.minimal_filter import MinimalFilter
+from onnxjit.kernels.patches import Axis, Patch, Patches
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.products import cut_into_panels
 from onnxjit.kernels.tile import Operands, Tile, Turn
@@ -33,34 +34,8 @@ from onnxjit.tuning.cpu import Choice
 
 _BLOCK_PATCHES = (1 << 20, 12), (4 << 20, 24), (math.inf, 36)
 """For weights of up to so many bytes."""
-
-
-@dataclass(frozen=True)
-class Axis:
-    filter: MinimalFilter
-    dilation: int
-    before: Size
-    source: Symbol
-    """Runs over the input."""
-    result: Symbol
-
-    @property
-    def patches(self) -> Size:
-        """With a dilation, that many patches interleave."""
-        return dims.ceildiv(self.result.extent, self.filter.outputs * self.dilation) * self.dilation
-
-    def first_output(self, patch: Size) -> Size:
-        return patch + patch // self.dilation * (self.dilation * (self.filter.outputs - 1))
-
-
-@dataclass(frozen=True)
-class Patch:
-    point: Point
-    """Knows the image."""
-    top: k.Integer
-    left: k.Integer
-    memory: k.Pointer
-    """By row of the transform, then by column, then by channel."""
+_CACHED_BYTES = 512 << 10
+"""Larger images are prefetched."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +69,9 @@ class Winograd(Kernel):
         return self.epilogue.store
 
     def tasks(self) -> Size:
-        products = self._patches * self._points * self._panels * self.tile.width * self._channels
+        products = (
+            self._patches.count * self._points * self._panels * self.tile.width * self._channels
+        )
         return tasks_for(
             self._blocks * self._panels, products // (2 * self.tile.lanes), self.choice.split
         )
@@ -118,46 +95,30 @@ class Winograd(Kernel):
         rows = k.stack(k.I64, self._block_patches)
         for row in k.loop(self._block_patches):
             rows.set_pointer(row, inputs + row * self._input_stride)
-        patches, blocks = job.size(self._patches), job.size(self._blocks)
+        patches, blocks = job.size(self._patches.count), job.size(self._blocks)
         for block, panel, is_new in job.share_of_groups(self._blocks, self._panels):
             first_column = panel * self.tile.width
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
             with k.when(is_new):
-                for patch in self._each_patch(origin, start, stop, inputs, self._input_stride):
-                    self._transform_inputs(patch)
-            self._multiply(job, rows, stop - start, first_column, products)
-            for patch in self._each_patch(origin, start, stop, products, self._product_stride):
-                probe = self._transform_outputs(patch)
+                for patch in self._patches.between(origin, start, stop):
+                    self._transform_inputs(patch, inputs + patch.number * self._input_stride)
+            for point in k.loop(self._points):
+                self._prefetch(origin, (start, stop), panel, point)
+                self._multiply(job, rows, stop - start, (panel, point), products)
+            for patch in self._patches.between(origin, start, stop):
+                memory = products + patch.number * self._product_stride
+                probe = self._transform_outputs(memory)
                 if self.plain_slot is not None:
                     with k.when(k.any_lane((probe * 0).ne(0))):
-                        self._compute_plainly(patch, first_column, self.plain_slot)
-                self._finish(patch, first_column)
+                        self._compute_plainly(patch, memory, first_column, self.plain_slot)
+                self._finish(patch, memory, first_column)
 
-    def _each_patch(
-        self, origin: Point, start: k.Integer, stop: k.Integer, memory: k.Pointer, stride: int
-    ) -> Iterator[Patch]:
-        patch = dims.counter("patch", self._patches)
-        image, down, across = dims.unflatten_index(
-            patch, (self.image.extent, self.down.patches, self.across.patches)
-        )
-        for number in k.loop(start, stop):
-            place = origin.at({patch: number})
-            top, left = (
-                place.size(self.down.first_output(down)),
-                place.size(self.across.first_output(across)),
-            )
-            yield Patch(
-                origin.at({self.image: place.size(image)}),
-                top,
-                left,
-                memory + (number - start) * stride,
-            )
-
-    def _transform_inputs(self, patch: Patch) -> None:
+    def _transform_inputs(self, patch: Patch, memory: k.Pointer) -> None:
+        """They go by row of the transform, then by column, then by channel."""
         lanes, spacing, side = self._input_lanes, self._channel_stride, self.across.filter.points
-        columns = [self._locate(patch.point, self.across, patch.left, n) for n in range(side)]
+        columns = [self.across.locate(patch.point.job, patch.left, n) for n in range(side)]
         for row in k.loop(self.down.filter.points):
-            y, is_row_inside = self._locate(patch.point, self.down, patch.top, row)
+            y, is_row_inside = self.down.locate(patch.point.job, patch.top, row)
             for here in patch.point.at({self.down.source: y}).over(self.channel, lanes):
                 values = [
                     k.select(
@@ -169,11 +130,11 @@ class Winograd(Kernel):
                 ]
                 for number, value in enumerate(self.across.filter.transform_inputs(values)):
                     place = (row * side + number) * spacing + here.lanes.start
-                    patch.memory[k.Lanes(place, here.lanes.width)] = value
+                    memory[k.Lanes(place, here.lanes.width)] = value
         if self.down.filter.points > 1:
             for start in k.loop(0, side * spacing, lanes):
                 _transform_in_place(
-                    patch.memory + start,
+                    memory + start,
                     side * spacing,
                     self.down.filter,
                     lanes,
@@ -185,38 +146,53 @@ class Winograd(Kernel):
         job: Job,
         rows: k.Pointer,
         count: k.Integer,
-        first_column: k.Integer,
+        place: tuple[k.Integer, k.Integer],
         products: k.Pointer,
     ) -> None:
-        tile, each = self.tile, self.tile.product.depth_per_step
+        tile, each, (panel, point) = self.tile, self.tile.product.depth_per_step, place
         steps = self._channels // each
-        panel = job.buffer(self.transformed_slot, self._dtype) + first_column * (
-            self._points * self._channels
-        )
-        for point in k.loop(self._points):
-            weights = panel.view(k.U8) + point * (steps * tile.step_bytes)
-            operands = Operands(count, rows, products + point * tile.width, self._product_stride)
-            ahead = Turn(0, k.ceildiv(count, tile.rows)).fetch_after(
-                weights, steps, tile.step_bytes
-            )
-            first_step = point * (self._channel_stride // each)
-            tile.multiply(operands, weights, steps, first_step=first_step, ahead=ahead)
+        weights = job.buffer(self.transformed_slot, k.U8)
+        weights += (panel * self._points + point) * (steps * tile.step_bytes)
+        operands = Operands(count, rows, products + point * tile.width, self._product_stride)
+        ahead = Turn(0, k.ceildiv(count, tile.rows)).fetch_after(weights, steps, tile.step_bytes)
+        first_step = point * (self._channel_stride // each)
+        tile.multiply(operands, weights, steps, first_step=first_step, ahead=ahead)
 
-    def _transform_outputs(self, patch: Patch) -> k.Value:
+    def _prefetch(
+        self, origin: Point, block: tuple[k.Integer, k.Integer], panel: k.Integer, point: k.Integer
+    ) -> None:
+        """The points share what the block's epilogue will touch, and the next block's inputs."""
+        job, count = origin.job, block[1] - block[0]
+        start, stop = (block[0] + k.quotient(count * n, self._points) for n in (point, point + 1))
+        pixels = self.image.extent * self.down.result.extent * self.across.result.extent
+        with k.when(job.size(4 * pixels * self.epilogue.column.extent) > _CACHED_BYTES):
+            for patch in self._patches.between(origin, start, stop):
+                for pixel in self._patches.outputs(patch):
+                    self.epilogue.prefetch_row(pixel, self.tile, panel * self.tile.width)
+        is_last = k.as_value(panel).eq(self._panels - 1)
+        with k.when(is_last & (job.size(4 * pixels * self._channels) > _CACHED_BYTES)):
+            for patch in self._patches.between(origin, start + count, stop + count):
+                for pixel in self._patches.new_inputs(patch):
+                    loops = self.across.source, self.channel
+                    prefetch_along(
+                        pixel.at({self.channel: 0}), [self.source], loops, self._channels
+                    )
+
+    def _transform_outputs(self, memory: k.Pointer) -> k.Value:
         """Returns a vector that is finite only if all of the results are."""
         lanes, width = self.tile.lanes, self.tile.width
         down, across = self.down.filter, self.across.filter
         if down.points > 1:
             for start in k.loop(0, across.points * width, lanes):
                 _transform_in_place(
-                    patch.memory + start, across.points * width, down, lanes, down.transform_outputs
+                    memory + start, across.points * width, down, lanes, down.transform_outputs
                 )
         probe = k.Variable(k.literal(0, self.tile.product.total, lanes))
         for row in k.loop(down.outputs):
             for start in k.loop(0, width, lanes):
-                memory = patch.memory + (row * across.points * width + start)
+                line = memory + (row * across.points * width + start)
                 first, *_, last = (
-                    _transform_in_place(memory, width, across, lanes, self._last_transform) * 2
+                    _transform_in_place(line, width, across, lanes, self._last_transform) * 2
                 )
                 probe.value += first + last  # between them, these two depend on every product
         return probe.value
@@ -229,7 +205,9 @@ class Winograd(Kernel):
         shift = (scale & -scale).bit_length() - 1
         return [x * pow(scale >> shift, -1, 1 << 32) >> shift for x in results]
 
-    def _compute_plainly(self, patch: Patch, first_column: k.Integer, slot: int) -> None:
+    def _compute_plainly(
+        self, patch: Patch, memory: k.Pointer, first_column: k.Integer, slot: int
+    ) -> None:
         width, down, across = self.tile.width, self.down.filter, self.across.filter
         taps = down.taps * across.taps
         panel = patch.point.job.buffer(slot, k.F32) + first_column * (taps * self._channels)
@@ -237,11 +215,11 @@ class Winograd(Kernel):
             for column in k.loop(across.outputs):
                 total = k.Variable(k.literal(0, k.F32, width))
                 for tap in k.loop(taps):
-                    y, is_row_inside = self._locate(
-                        patch.point, self.down, patch.top, row + tap // across.taps
+                    y, is_row_inside = self.down.locate(
+                        patch.point.job, patch.top, row + tap // across.taps
                     )
-                    x, is_inside = self._locate(
-                        patch.point, self.across, patch.left, column + tap % across.taps
+                    x, is_inside = self.across.locate(
+                        patch.point.job, patch.left, column + tap % across.taps
                     )
                     for here in patch.point.at({self.down.source: y, self.across.source: x}).over(
                         self.channel
@@ -251,13 +229,13 @@ class Winograd(Kernel):
                             k.Lanes((tap * self._channels + here.lanes.start) * width, width)
                         ]
                         total.value = k.fma(value, weights, total.value)
-                patch.memory[k.Lanes((row * across.points + column) * width, width)] = total.value
+                memory[k.Lanes((row * across.points + column) * width, width)] = total.value
 
-    def _finish(self, patch: Patch, first_column: k.Integer) -> None:
+    def _finish(self, patch: Patch, memory: k.Pointer, first_column: k.Integer) -> None:
         job, epilogue, gap = patch.point.job, self.epilogue, self.across.dilation
         rows, columns = (
-            self._outputs_inside(job, self.down, patch.top),
-            self._outputs_inside(job, self.across, patch.left),
+            self.down.outputs_inside(job, patch.top),
+            self.across.outputs_inside(job, patch.left),
         )
         for filters in epilogue.across(patch.point, self.tile, first_column):
             filters.hoist(epilogue.store.value, self._space)
@@ -267,7 +245,7 @@ class Winograd(Kernel):
             )
             for row in k.loop(rows):
                 line = filters.at({self.down.result: patch.top + row * self.down.dilation})
-                sums = patch.memory + (
+                sums = memory + (
                     row * self.across.filter.points * self.tile.width
                     + filters.lanes.start
                     - first_column
@@ -282,24 +260,6 @@ class Winograd(Kernel):
                         for x in xs
                     ]
                     epilogue.finish(places, [self.across.result])
-
-    @staticmethod
-    def _locate(
-        point: Point, axis: Axis, first_output: k.Integer, offset: k.Integer
-    ) -> tuple[k.Value, k.Value]:
-        """A position in the input that is safe to read, and whether it is the one asked for."""
-        position = k.as_value(first_output + offset * axis.dilation - point.job.size(axis.before))
-        is_inside = position.view(k.U64) < k.as_value(point.job.size(axis.source.extent)).view(
-            k.U64
-        )
-        return k.select(is_inside, position, 0), is_inside
-
-    @staticmethod
-    def _outputs_inside(job: Job, axis: Axis, first_output: k.Integer) -> k.Integer:
-        if axis.result.extent % (axis.filter.outputs * axis.dilation) == 0:
-            return axis.filter.outputs
-        left = k.larger(job.size(axis.result.extent) - first_output, 0)
-        return k.smaller(axis.filter.outputs, k.ceildiv(left, axis.dilation))
 
     @property
     def _space(self) -> list[Symbol]:
@@ -343,8 +303,8 @@ class Winograd(Kernel):
         return -(-(self.epilogue.column.high + 1) // self.tile.width)
 
     @cached_property
-    def _patches(self) -> Size:
-        return self.image.extent * self.down.patches * self.across.patches
+    def _patches(self) -> Patches:
+        return Patches(self.image, self.down, self.across)
 
     @cached_property
     def _block_patches(self) -> int:
@@ -358,8 +318,8 @@ class Winograd(Kernel):
 
     @cached_property
     def _blocks(self) -> Size:
-        blocks = dims.ceildiv(self._patches, self._block_patches)
-        return dims.minimum(blocks_to_share(blocks, self._panels), self._patches)
+        blocks = dims.ceildiv(self._patches.count, self._block_patches)
+        return dims.minimum(blocks_to_share(blocks, self._panels), self._patches.count)
 
 
 def _transform_in_place(

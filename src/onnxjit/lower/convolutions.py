@@ -18,15 +18,16 @@ from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.minimal_filter import MinimalFilter
 from onnxjit.kernels.panels import Computed
+from onnxjit.kernels.patches import Axis
 from onnxjit.kernels.tile import Tile
-from onnxjit.kernels.winograd import Axis, Winograd
+from onnxjit.kernels.winograd import Winograd
 from onnxjit.lower.epilogue import lower_epilogue
 from onnxjit.lower.feeders import feed, find_feeder
 from onnxjit.lower.filters import choose_filters, usable_filters
 from onnxjit.lower.placement import Placement, weight_buffer
 from onnxjit.lower.product_plans import plan_product
 from onnxjit.lower.reader import Reader, margins
-from onnxjit.lower.sparsity import USUAL_GAIN, plan_skipping
+from onnxjit.lower.sparsity import plan_skipping
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import packed, product_with
@@ -100,7 +101,7 @@ class _Convolution:
     def direct_speed(self) -> float:
         """Of the direct kernel, over that of a plain product."""
         skips = plan_skipping(self.target, self.x, self.weights, self.weights.shape[-2])
-        return USUAL_GAIN if skips else 1
+        return skips.gain if skips else 1
 
     def direct(self, tile: Tile) -> Launch:
         """As a matrix product with a row for each output pixel, read in place through pointers."""

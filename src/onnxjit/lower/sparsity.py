@@ -11,8 +11,9 @@ from onnxjit import tensor as T
 from onnxjit.dims import Size
 from onnxjit.jit import Target
 from onnxjit.kernels.gemm import Gemm
+from onnxjit.kernels.products import Product
 from onnxjit.kernels.sparse_gemm import SparseGemm
-from onnxjit.kernels.sparse_tile import Sparse
+from onnxjit.kernels.sparse_tile import Sparse, sparse_cost
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.quantized import as_quantized
 from onnxjit.lower.reader import Reader
@@ -21,8 +22,8 @@ from onnxjit.tensor.movement import Concat, Pad, View
 from onnxjit.tensor.pointwise import bound_on, is_call
 from onnxjit.tensor.traversal import evaluate_fixed
 
-USUAL_GAIN = 1.45
-"""Over the plain sum, with somewhat more than half of the terms skipped."""
+_LEAST_GAIN = 1.15
+"""Below this, rows with fewer zeros than usual would lose too much."""
 _MOST_STEPS_BACK = 12
 
 
@@ -30,6 +31,8 @@ _MOST_STEPS_BACK = 12
 class Skipping:
     tile: Tile
     weights: Tensor
+    gain: float
+    """Over the plain sum."""
 
     def kernel(self, plain: Gemm, reader: Reader) -> SparseGemm:
         return plain.recast(SparseGemm)
@@ -42,10 +45,14 @@ def plan_skipping(
     is_plain = weights.is_fixed and weights.dtype == T.F32 and not as_quantized(weights)
     if not (target.vector_bytes >= 32 and is_plain and is_rectified(rows)):
         return None
-    tile = Sparse.tile_for(target, dims.typical(tap_depth), dims.typical(weights.shape[-1]))
-    if tile is None or not np.isfinite(evaluate_fixed(weights)).all():  # zero times those is NaN
+    columns = dims.typical(weights.shape[-1])
+    tile = Sparse.tile_for(target, dims.typical(tap_depth), columns)
+    if tile is None:
         return None
-    return Skipping(tile, weights)
+    gain = Tile.fitting(target, Product(T.F32), columns).cost(columns) / sparse_cost(tile, columns)
+    # Zero times a weight that is not finite is NaN.
+    is_sound = gain >= _LEAST_GAIN and np.isfinite(evaluate_fixed(weights)).all()
+    return Skipping(tile, weights, gain) if is_sound else None
 
 
 def is_rectified(x: Tensor, steps: int = _MOST_STEPS_BACK) -> bool:

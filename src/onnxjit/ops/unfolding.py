@@ -12,11 +12,14 @@ from onnxjit.ops.registry import operator
 from onnxjit.ops.windows import slides_over, space_of, windows
 from onnxjit.tensor import Tensor
 
+_MOST_DYNAMIC_AXES = 3
+"""The formula for the number of windows triples with each."""
+
 
 @operator("Col2Im", since=18)
 def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **window: Any) -> Tensor:
     require_rank(columns, 3, "the input")
-    space, kernel = lengths(image_shape, "image_shape"), lengths(block_shape, "block_shape")
+    space, kernel = _sides(image_shape, "image_shape"), _sides(block_shape, "block_shape")
     slides = slides_over(space, kernel, **window)
     pixels, taps = dims.product(space), dims.product(kernel)
     batch, channels = columns.shape[0], columns.shape[1] // taps
@@ -33,6 +36,12 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **window: 
     )
     image = T.permute(T.narrow(sums, 0, 1, pixels), (1, 0))
     return T.cast(T.reshape(image, (batch, channels, *space)), columns.dtype)
+
+
+def _sides(shape: Tensor, what: str) -> Sequence[dims.Size]:
+    if T.static_size(shape.size, f"the length of {what}") > _MOST_DYNAMIC_AXES:
+        shape = T.constant(T.static_value(shape, what))
+    return lengths(shape, what)
 
 
 @operator("MaxUnpool", since=9)
