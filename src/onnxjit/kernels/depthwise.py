@@ -16,6 +16,7 @@ from onnxjit.dims import Size, Symbol
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.abreast import abreast, places_abreast
 from onnxjit.kernels.base import Job, Kernel, tasks_for
+from onnxjit.kernels.epilogue import prefetch_along
 from onnxjit.kernels.point import Point
 from onnxjit.tuning.cpu import Choice
 
@@ -72,7 +73,14 @@ class Depthwise(Kernel):
             point = origin.at({self.line: line})
             self._find_inputs(point, first)
             for channels in point.over(self.channel, width):
+                self._prefetch_results(channels, first + self._run)
                 self._finish(channels, first, self._sum(channels))
+
+    def _prefetch_results(self, point: Point, first: k.Integer) -> None:
+        target = E.Load(self.store.value.dtype, self.store.slot, self.store.offset)
+        for number in range(self._run):
+            pixel = point.at({self.x: first + number})
+            prefetch_along(pixel, [target], (self.x, self.channel), point.lanes.width)
 
     def _find_inputs(self, point: Point, first: k.Integer) -> None:
         job, table = point.job, point.job.scratch(k.I64)
