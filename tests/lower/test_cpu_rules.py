@@ -179,3 +179,28 @@ def test_work_on_picked_rows_is_done_on_a_small_table(function, count):
     code = Compiled(on_rows, Input((8,), T.I64))
     code.compare(np.int64([0, 9, -1, -10, 3, 3, 7, 1]))
     assert applications(compute_on_the_table, code) == count
+
+
+def three_heads(x, columns=32, end=lambda y: y):
+    layers = (
+        T.matmul(x, weights(24, columns)) + weights(columns),
+        T.matmul(x, weights(24, columns) * 2),
+        weights(columns) * 3 + T.matmul(x, weights(24, columns) * 3),
+    )
+    q, k, v = (T.permute(T.reshape(end(y), [-1, 4, columns // 4]), [1, 0, 2]) for y in layers)
+    return T.matmul(T.softmax(T.matmul(q, T.permute(k, [0, 2, 1])) / 999, -1), v)
+
+
+@pytest.mark.parametrize(
+    ("settings", "products"), [({}, 1), ({"columns": 260}, 3), ({"end": T.tanh}, 3)]
+)
+def test_narrow_products_of_one_input_merge_unless_they_have_epilogues(settings, products):
+    code = checked(partial(three_heads, **settings), f32("m", 24), m=19)
+    assert code.kernels == [*["Gemm"] * products, "Attention"]
+
+
+def test_products_of_different_inputs_do_not_merge():
+    def apart(x, y):
+        return [T.permute(T.matmul(z, weights(24, 32)), [1, 0]) for z in (x, y)]
+
+    assert checked(apart, f32(5, 24), f32(5, 24)).kernels.count("Gemm") == 2

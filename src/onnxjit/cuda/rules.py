@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Container, Sequence
 from functools import partial
 from typing import Literal, TypeAlias
@@ -12,6 +11,7 @@ import numpy as np
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.lower.rules import algebra, division, first_that_applies, reductions
+from onnxjit.lower.rules.siblings import has_weights, merge_siblings
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv, MatMul
 from onnxjit.tensor.core import Parameter, node
@@ -78,74 +78,15 @@ def depthwise_as_sums(conv: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
     return demote(T.reshape(sums, conv.shape), conv.dtype)
 
 
-def merge_siblings(block: Block) -> Block:
-    """Products of one input and several weights become one, which keeps more of a GPU busy.
-
-    Each takes its bias along. Where more pointwise work follows, it is fused with later kernels.
-    """
-    tensors = walk_block(block)
-    readers = defaultdict(list)
-    for tensor in tensors:
-        for source in tensor.sources:
-            readers[source].append(tensor)
-    layers: defaultdict[Tensor, dict[Tensor, tuple[Tensor, Tensor | None]]] = defaultdict(dict)
-    for product in filter(_has_weights, tensors):
-        end, *others = readers[product] or [product]
-        is_private = not others and product not in block.results
-        bias = _bias_of(end, product) if is_private else None
-        layers[product.sources[0]][product if bias is None else end] = product, bias
-
-    families = {end: family for family in layers.values() if len(family) > 1 for end in family}
-    inputs: dict[Tensor, Tensor] = {}
-    pieces: dict[Tensor, Tensor] = {}
-
-    def rule(tensor: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
-        if _has_weights(tensor):
-            inputs[tensor] = sources[0]
-        if tensor in families and tensor not in pieces:
-            family = families[tensor]
-            x = inputs[family[tensor][0]]
-            pieces.update(zip(family, _merged(x, list(family.values())), strict=True))
-        return pieces.get(tensor)
-
-    return rewrite(block, rule) if families else block
-
-
 def pad_columns(precision: Precision, product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
     """Tensor cores are slow on rows of odd lengths, as vocabularies give."""
-    if not _has_weights(product) or (precision == "f32" and product.dtype != F16):
+    if not has_weights(product) or (precision == "f32" and product.dtype != F16):
         return None
     depth, columns = map(dims.typical, sources[1].shape)
     if columns % _WHOLE_COLUMNS == 0 or min(depth, columns) < _WORTH_PADDING:
         return None
     weights = np.pad(evaluate_fixed(sources[1]), [(0, 0), (0, -columns % _WHOLE_COLUMNS)])
     return T.narrow(T.matmul(sources[0], T.constant(weights)), -1, 0, columns)
-
-
-def _has_weights(product: Tensor) -> bool:
-    if not isinstance(product.op, MatMul) or product.is_fixed:
-        return False
-    return product.sources[1].is_fixed and product.sources[1].rank == 2
-
-
-def _bias_of(total: Tensor, product: Tensor) -> Tensor | None:
-    if not is_call(total, "add") or total.shape != product.shape:
-        return None
-    biases = (x for x in total.sources if x.is_fixed and x.shape == product.shape[-1:])
-    return next(biases, None)
-
-
-def _merged(x: Tensor, layers: Sequence[tuple[Tensor, Tensor | None]]) -> list[Tensor]:
-    matrices = [evaluate_fixed(product.sources[1]) for product, _ in layers]
-    whole = T.matmul(x, T.constant(np.concatenate(matrices, 1)))
-    if any(bias is not None for _, bias in layers):
-        biases = [
-            -np.zeros_like(matrix[0]) if bias is None else evaluate_fixed(bias)
-            for matrix, (_, bias) in zip(matrices, layers, strict=True)
-        ]
-        whole += T.constant(np.concatenate(biases))
-    widths = [matrix.shape[1] for matrix in matrices]
-    return [T.narrow(whole, -1, sum(widths[:n]), width) for n, width in enumerate(widths)]
 
 
 def multiply_halves(block: Block, dtypes: Container[T.DType]) -> Block:

@@ -14,6 +14,7 @@ from onnxjit.lower.rules import (
     narrow,
     reductions,
     requantize,
+    siblings,
 )
 from onnxjit.options import Precision
 from onnxjit.tensor import Block, Tensor
@@ -37,6 +38,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     ]
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))
+    block = siblings.merge_siblings(block, siblings.gains_on_a_cpu)
     for rules in (first, second, [convolutions.pad_thin_convolution, requantize.fold_output_scale]):
         block = rewrite(block, partial(first_that_applies, rules))
     return block
