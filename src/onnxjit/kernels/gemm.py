@@ -109,9 +109,9 @@ class Gemm(MatrixKernel):
                     tap_stride=self._pointers_per_tap,
                     is_low=rows <= LOW,
                 )
+                with k.when(is_last):
+                    self.epilogue.prefetch(point, tile, first_row, height, panel * tile.width)
                 if self._is_resident:
-                    with k.when(is_last):
-                        self.epilogue.prefetch(point, tile, first_row, height, panel * tile.width)
                     ahead = self._next_block(job, slab, pointers, panel)
                     tile.multiply(
                         operands,
