@@ -55,8 +55,7 @@ class Builder:
 
             self.division = divide(self._model, options)
             self._give_tuning_results(self.division)
-            # A profile is of the CPU's steps, among which are a partition's copies and its call.
-            if self.signature.is_numeric and not options.enable_profiling:
+            if self._may_stay_on_device:
                 self._backend = hand_over(self._model, self.division)
         optimize_for_session(self._model, source.origin, options)
 
@@ -66,11 +65,20 @@ class Builder:
         return any(not custom.DOMAINS.isdisjoint(owner.opset_imports) for owner in owners)
 
     def build(
-        self, feed: Feed | None, *, is_fallback: bool = False, target: cpu.Target | None = None
+        self,
+        feed: Feed | None,
+        *,
+        is_fallback: bool = False,
+        target: cpu.Target | None = None,
+        is_open: bool = False,
     ) -> Build:
-        """For the CPU, with host steps for any partitions."""
+        """For the CPU, with host steps for any partitions. See `open_boundary` for `is_open`."""
         target = target or default()
         with self._traced(feed, target, is_fallback) as (purpose, block):
+            if is_open:
+                from onnxjit.providers.boundary import open_boundary
+
+                purpose, block = open_boundary(purpose, block)
             return purpose, self._compile(block, target, Tuner(self._winners(target)))
 
     def build_for_session(
@@ -80,7 +88,13 @@ class Builder:
             with self._traced(feed, default(), is_fallback) as (purpose, block):
                 if self._backend.takes(walk_block(block)):
                     return OnDevice(purpose, self._backend.program_for(block))
-        return self.build(feed, is_fallback=is_fallback)
+        return self.build(feed, is_fallback=is_fallback, is_open=self._may_stay_on_device)
+
+    @property
+    def _may_stay_on_device(self) -> bool:
+        """A profile is of the CPU's steps, among which are a partition's copies and its call."""
+        is_divided = self.division is not None
+        return is_divided and self.signature.is_numeric and not self._options.enable_profiling
 
     @contextmanager
     def _traced(

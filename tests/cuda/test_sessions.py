@@ -230,6 +230,42 @@ def test_bound_values_stay_on_the_gpu(gpu):
     assert_close(binding.copy_outputs_to_cpu(), [expected])
 
 
+@pytest.mark.parametrize("has_buffer", [False, True])
+def test_bound_values_of_a_divided_model_stay_on_the_gpu(gpu, has_buffer):
+    session = open_session(SPLIT)
+    binding, [expected] = session.io_binding(), peer_answers(SPLIT, {"x": X})
+    binding.bind_ortvalue_input("x", on_gpu(X))
+    binding.bind_output("y", "cuda")
+    if has_buffer:
+        binding.bind_ortvalue_output("y", on_gpu(np.zeros_like(expected)))
+    for _ in range(3):
+        if gpu:
+            gpu.calls.clear()
+        session.run_with_iobinding(binding)
+    if gpu:  # to TopK and back
+        assert gpu.calls["gpu to cpu"] == gpu.calls["cpu to gpu"] == 1
+    assert_close(binding.copy_outputs_to_cpu(), [expected])
+
+
+def test_a_bound_input_that_the_cpu_reads_too(gpu):
+    model = graph(
+        """g (float[n, 32] x) => (float[n, 32] y, float[n, 2] top, float[n, 32] same) {
+            y = MatMul(x, w)  top, places = TopK(x, k)  same = Identity(x)
+        }""",
+        w=floats(32, 32),
+        k=np.array([2]),
+    )
+    session, expected = open_session(model), peer_answers(model, {"x": X})
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", on_gpu(X))
+    for name in ("y", "top", "same"):
+        binding.bind_output(name, "cuda")
+    session.run_with_iobinding(binding)
+    assert {value.device_name() for value in binding.get_outputs()} == {"cuda"}
+    assert_close(binding.copy_outputs_to_cpu(), expected)
+    assert_close(session.run(None, {"x": X}), expected)
+
+
 @pytest.mark.parametrize("where", ["gpu", "both", "cpu"])
 @pytest.mark.parametrize("destination", ["cuda", "cpu", "new"])
 def test_any_session_takes_and_fills_memory_on_the_gpu(gpu, where, destination):

@@ -187,7 +187,9 @@ def three_heads(x, columns=32, end=lambda y: y):
         T.matmul(x, weights(24, columns) * 2),
         weights(columns) * 3 + T.matmul(x, weights(24, columns) * 3),
     )
-    q, k, v = (T.permute(T.reshape(end(y), [x.shape[0], 4, columns // 4]), [1, 0, 2]) for y in layers)
+    q, k, v = (
+        T.permute(T.reshape(end(y), [x.shape[0], 4, columns // 4]), [1, 0, 2]) for y in layers
+    )
     return T.matmul(T.softmax(T.matmul(q, T.permute(k, [0, 2, 1])) / 999, -1), v)
 
 

@@ -6,7 +6,6 @@ A copy into new pageable memory takes five times as long, mostly for page faults
 from __future__ import annotations
 
 import math
-import mmap
 import weakref
 from collections import defaultdict
 
@@ -14,6 +13,7 @@ import numpy as np
 from cuda.bindings import runtime as cudart
 
 from onnxjit.runtime.cuda import size_class
+from onnxjit.runtime.image import new_pages
 from onnxjit.tensor import Array, DType
 
 _LEAST_BYTES, _MOST_BYTES = 128 << 10, 256 << 20
@@ -51,7 +51,7 @@ class PinnedPool:
         if self._total + size > _MOST_BYTES:
             return None
         # Unlike what CUDA allocates, a private mapping is copied for a forked child.
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        pages = new_pages(size)
         memory = np.frombuffer(pages, np.uint8)
         [failure] = cudart.cudaHostRegister(
             memory.ctypes.data, size, cudart.cudaHostRegisterPortable

@@ -172,7 +172,7 @@ def _call_on_device(
         is_wanted_on_device = position not in engine.host_inputs
         if is_wanted_on_device and (id(device), x) not in scope.interned:
             scope.origin = f"copy of {label!r} to {name}"
-            [scope.interned[id(device), x]] = T.host_call(_upload, [x], [_BOX], device=device)
+            [scope.interned[id(device), x]] = T.host_call(upload, [x], [_BOX], device=device)
         sources.append(scope.interned[id(device), x] if is_wanted_on_device else x)
 
     # An empty array with each result's sizes tells them to the program, without a download.
@@ -182,7 +182,7 @@ def _call_on_device(
     results = []
     for (label, _, dtype), boxed, empty in zip(outputs, returned, returned[count:], strict=False):
         scope.origin = f"copy of {label!r} from {name}"
-        results += T.host_call(_download, [boxed], [(empty.shape[1:], dtype)], device=device)
+        results += T.host_call(download, [boxed], [(empty.shape[1:], dtype)], device=device)
         scope.interned[id(device), results[-1]] = boxed
     return results
 
@@ -197,12 +197,13 @@ def _launch(*sources: Array, engine: Engine) -> tuple[Array, ...]:
     return *map(box, results), *(np.empty((0, *x.shape), T.BOOL) for x in results)
 
 
-def _upload(array: Array, *, device: Device) -> Box:
+def upload(array: Array, *, device: Device) -> Box:
+    """An input of the model may come in a box."""
     with _blaming_provider():
-        return box(device.upload(array))
+        return box(device.upload(array.item() if array.dtype == T.OBJECT else array))
 
 
-def _download(boxed: Box, *, device: Device) -> Array:
+def download(boxed: Box, *, device: Device) -> Array:
     with _blaming_provider():
         return device.download(boxed.item())
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
@@ -33,6 +34,9 @@ class Survey:
         self._counted: set[Tensor] = set()
         self._results = set(self._tensors(v for node in editor.nodes() for v in node.outputs))
         self._definers = self._facts.definers()
+        self._defined_by: defaultdict[str, list[dims.Symbol]] = defaultdict(list)
+        for symbol, definer in self._definers.items():
+            self._defined_by[definer.origin].append(symbol)
         for node in editor.nodes():
             symbols.update(_symbols(self._tensors(schedule.reads(node))))
             results = self._tensors(node.outputs)
@@ -63,7 +67,9 @@ class Survey:
         )
         read = used if any(map(self._facts.is_measured, inputs)) else used - given
         origins = {x.origin for x in own}  # A size may be read for nothing but a check.
-        return [*own, *(x for s, x in self._definers.items() if s in read or x.origin in origins)]
+        symbols = self._definers.keys() & read
+        symbols.update(symbol for origin in origins for symbol in self._defined_by[origin])
+        return [*own, *(self._definers[s] for s in sorted(symbols, key=lambda s: s.serial))]
 
     def nbytes(self, values: Iterable[ir.Value]) -> int:
         tensors = self._tensors(values)

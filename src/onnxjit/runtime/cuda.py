@@ -16,7 +16,7 @@ from cuda.bindings import runtime as cudart
 from numpy.typing import NDArray
 
 from onnxjit import errors
-from onnxjit.runtime.devices import DEFAULT_STREAM, Block, CudaArray, Device
+from onnxjit.runtime.devices import DEFAULT_STREAM, AnyArray, Block, CudaArray, Device, address_of
 
 ALIGNMENT = 256
 """What `cudaMalloc` guarantees."""
@@ -25,6 +25,8 @@ _ANY_DIRECTION = cudart.cudaMemcpyKind.cudaMemcpyDefault
 
 class CudaDevice(Device):
     """All work goes to one stream, so a block can be reused while its last reader is queued."""
+
+    holds_cuda_arrays = True
 
     def __init__(self, device_id: int = 0, stream: int = 0) -> None:
         """Without a `stream`, it makes its own."""
@@ -40,7 +42,7 @@ class CudaDevice(Device):
         self.stream = stream or self.new_stream()
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         self._allocated: set[int] = set()
-        self._uploading: list[NDArray[Any]] = []
+        self._uploading: list[AnyArray] = []
         self._lock = Lock()
         weakref.finalize(self, _free, cudart.cudaFree, self._allocated).atexit = False
 
@@ -67,9 +69,11 @@ class CudaDevice(Device):
     def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> CudaArray:
         return CudaArray(self.allocate(math.prod(shape) * dtype.itemsize), dtype, tuple(shape))
 
-    def upload(self, array: NDArray[Any]) -> CudaArray:
+    def upload(self, array: AnyArray) -> CudaArray:
+        if isinstance(array, CudaArray):  # another library may still be writing it
+            array.block.device.on_default_stream.synchronize()
         result = self.empty(array.shape, array.dtype)
-        self.copy(result.block.address, array.ctypes.data, array.nbytes)
+        self.copy(result.block.address, address_of(array), array.nbytes)
         with self._lock:
             self._uploading.append(array)
         return result

@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,6 +27,9 @@ class Device(ABC):
     A device array is any object with a `shape`. It is dropped when its run ends, and should then
     free its memory. Copies and engines may just enqueue their work; only `download` must wait.
     """
+
+    holds_cuda_arrays: ClassVar[bool] = False
+    """Whether its arrays are `CudaArray`s, which callers may feed to `upload` and may keep."""
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
+from onnxjit.runtime import feeds
 from onnxjit.runtime.cpu import Target
 from onnxjit.runtime.feeds import OutputForm
 from onnxjit.runtime.image import Image
@@ -100,6 +101,13 @@ class Purpose:
 
     def serves(self, feed: Feed, *, is_fallback: bool) -> bool:
         return self.is_fallback == is_fallback and self.variant.fits(feed)
+
+    def arguments(self, feed: Feed) -> dict[str, NDArray[Any]]:
+        return feeds.arguments(feed, self.variant)
+
+    def outputs(self, results: Sequence[NDArray[Any]], on_gpu: Container[int] = ()) -> list[Any]:
+        """`on_gpu` are the positions of those that the caller wants there."""
+        return feeds.gather_outputs(results, self.forms)
 
 
 Build = tuple[Purpose, Program]

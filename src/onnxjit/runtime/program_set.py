@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
-from onnxjit.runtime import destinations, feeds
+from onnxjit.runtime import destinations
 from onnxjit.runtime.compiler_lock import CompilerLock
 from onnxjit.runtime.destinations import Destinations
-from onnxjit.runtime.devices import AnyArray, DeviceProgram, is_plain
+from onnxjit.runtime.devices import AnyArray, CudaArray, DeviceProgram, is_plain
 from onnxjit.runtime.executor import Executor, GuardFailed, cancelled, decline
 from onnxjit.runtime.profile import Profile, Recorder
 from onnxjit.runtime.program import Build, Program, Purpose
@@ -46,6 +46,11 @@ class Control:
     kept_on_device: Collection[int] = ()
     """The positions of further outputs that need not come to the CPU."""
 
+    @property
+    def on_gpu(self) -> set[int]:
+        bound = (n for n, array in self.into.items() if isinstance(array, CudaArray))
+        return {*self.kept_on_device, *bound}
+
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
@@ -61,11 +66,11 @@ class Compiled:
                 offers = destinations.offers(control.into, feed, program, self.purpose.forms)
         profile = Profile(program) if self.recorder.is_on else None
         start = time.monotonic_ns()
-        arguments = feeds.arguments(feed, self.purpose.variant)
+        arguments = self.purpose.arguments(feed)
         results = self.executor.run(arguments, profile=profile, cancel=cancel, offers=offers)
         if profile:
             self.recorder.add_run(profile, start)
-        return feeds.gather_outputs(results, self.purpose.forms)
+        return self.purpose.outputs(results, control.on_gpu if control else ())
 
     @property
     def fast_path(self) -> FastPath:
