@@ -52,6 +52,18 @@ NETWORKS = {
             "scales": np.float32([1, 1, 2, 2]),
         },
     ),
+    "rectified": (
+        """g (float[n,64,h,w] x) => (y) {
+        a = Relu(x)  b = Conv<strides=[2,2], pads=[1,1,1,1]>(a, k)  c = Relu(b)
+        d = Transpose<perm=[0,2,3,1]>(c)  y = MatMul(d, wide) }""",
+        {"k": floats(48, 64, 3, 3), "wide": floats(48, 70)},
+    ),
+    "long attention": (
+        """g (float[t,8] x, float[400,8] memory) => (y) {
+        k = MatMul(memory, a)  v = MatMul(memory, b)  q = MatMul(x, a)  u = Transpose(k)
+        r = Reshape(v, shape)  s = MatMul(q, u)  p = Softmax(s)  y = MatMul(p, r) }""",
+        {"a": floats(8, 16), "b": floats(8, 32), "shape": _integers(-1, 32)},
+    ),
     "attention": (
         """g (int64[n,t] ids, float[n,1,1,t] mask) => (y) {
         x = Gather(table, ids)  l = LayerNormalization<axis=-1>(x, v, v)  p = MatMul(l, k)

@@ -230,8 +230,15 @@ COUNTING = """none = SequenceEmpty<dtype=7>()
         new = SequenceInsert(old, i) }>"""
 
 
-def test_a_loop_appends_to_a_sequence_in_linear_memory():
-    session = InferenceSession(parse(f"g (int64 n) => (s) {{ {COUNTING} }}").SerializeToString())
+ROTATING = """y = Loop(n, , s) <body = b (int64 i, bool c, seq(int64) old) => (c, new) {
+    first = Constant<value_int=0>()  head = SequenceAt(old, first)
+    rest = SequenceErase(old, first)  new = SequenceInsert(rest, head) }>"""
+
+
+@pytest.mark.parametrize("then", ["y = Identity(s)", ROTATING], ids=["list", "queue"])
+def test_a_loop_appends_to_a_sequence_in_linear_memory(then):
+    model = parse(f"g (int64 n) => (y) {{ {COUNTING} {then} }}")
+    session = InferenceSession(model.SerializeToString())
     tracemalloc.start()
     try:
         [items] = session.run(None, {"n": np.array(4000)})
@@ -248,6 +255,14 @@ def test_sequences_that_start_alike_keep_their_own_ends():
         d = SequenceErase(s)  last = SequenceAt(s, end) }}""")
     outputs = run(model, {"n": np.array(2), "m": np.array(7)})
     assert outputs == [[0, 1], [0, 1, 2], [0, 1, 7], [0, 1, 2, 7], [0], 1]
+
+
+def test_an_erased_end_does_not_come_back():
+    model = parse(f"""g (int64 n, int64 m) => (s, a, b, c) <int64 one = {{1}}> {{ {COUNTING}
+        d = SequenceErase(s)  a = SequenceInsert(d, m)  b = SequenceErase(s, one)
+        c = SequenceInsert(s, n) }}""")
+    outputs = run(model, {"n": np.array(3), "m": np.array(7)})
+    assert outputs == [[0, 1, 2], [0, 1, 7], [0, 2], [0, 1, 2, 3]]
 
 
 @pytest.mark.parametrize(

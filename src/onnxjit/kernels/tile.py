@@ -132,7 +132,9 @@ class Tile:
 
     def cost(self, columns: int) -> float:
         loads_per_product = 1 / self.rows + 1 / self.vectors
-        return -(-columns // self.width) * self.width * (1 + max(loads_per_product, 0.4) / 4)
+        waits_for_loads = loads_per_product > 1 and self.product.dtype.kind == "f"
+        slowness = 1.7 if waits_for_loads else 1 + max(loads_per_product, 0.4) / 4
+        return -(-columns // self.width) * self.width * slowness
 
 
 @cache

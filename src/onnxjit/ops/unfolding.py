@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnxjit import dims
+from onnxjit import dims, limits
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import lengths, require_rank, require_shape
 from onnxjit.ops.registry import operator
@@ -39,7 +39,9 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **window: 
 
 
 def _sides(shape: Tensor, what: str) -> Sequence[dims.Size]:
-    if T.static_size(shape.size, f"the length of {what}") > _MOST_DYNAMIC_AXES:
+    axes = T.static_size(shape.size, f"the length of {what}")
+    T.require_within(limits.WINDOW_AXES, axes)
+    if axes > _MOST_DYNAMIC_AXES:
         shape = T.constant(T.static_value(shape, what))
     return lengths(shape, what)
 

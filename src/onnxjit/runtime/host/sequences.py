@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,23 +12,27 @@ from onnxjit import errors
 from onnxjit.runtime.host.boxes import Box, box, box_list
 
 
-class _Prefix(Sequence[Any]):
-    """The start of a list that only grows, and that longer sequences share.
+class _Stretch(Sequence[Any]):
+    """A part of a list that only grows, and that other sequences share.
 
     A run keeps every sequence that it makes, so copies would take quadratic memory in a loop.
     """
 
-    def __init__(self, shared: list[Any], length: int) -> None:
-        self.shared, self._length = shared, length
+    def __init__(self, shared: list[Any], places: range) -> None:
+        self.shared, self.places = shared, places
+
+    @staticmethod
+    def of(items: Sequence[Any]) -> _Stretch:
+        return items if isinstance(items, _Stretch) else _Stretch(list(items), range(len(items)))
 
     def __len__(self) -> int:
-        return self._length
+        return len(self.places)
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.islice(self.shared, self._length)
+        return map(self.shared.__getitem__, self.places)
 
     def __getitem__(self, position: Any) -> Any:
-        return self.shared[range(self._length)[position]]
+        return self.shared[self.places[position]]
 
 
 def checked_position(position: int, length: int, *, inserting: bool = False) -> int:
@@ -53,19 +56,22 @@ def insert(sequence: Box, array: NDArray[Any], position: NDArray[Any] | None = N
     items = sequence.item()
     wanted = len(items) if position is None else position.item()
     index = checked_position(wanted, len(items), inserting=True)
-    if isinstance(items, _Prefix) and index == len(items):
+    if isinstance(items, _Stretch) and index == len(items):
+        start, stop = items.places.start, items.places.stop
         items.shared.append(array)
-        if items.shared[index] is array:  # or else another sequence has taken that place
-            return box(_Prefix(items.shared, index + 1))
+        if items.shared[stop] is array:  # or else another sequence has taken that place
+            return box(_Stretch(items.shared, range(start, stop + 1)))
     copy = list(items)
     copy.insert(index, array)
-    return box(_Prefix(copy, len(copy)))
+    return box(_Stretch.of(copy))
 
 
 def erase(sequence: Box, position: NDArray[Any]) -> Box:
-    items = list(sequence.item())
-    del items[checked_position(position.item(), len(items))]
-    return box(items)
+    items = _Stretch.of(sequence.item())
+    index = checked_position(position.item(), len(items))
+    if index in (0, len(items) - 1):
+        return box(_Stretch(items.shared, items.places[1:] if index == 0 else items.places[:-1]))
+    return box([item for number, item in enumerate(items) if number != index])
 
 
 def join(sequence: Box, *, axis: int, new_axis: bool) -> NDArray[Any]:
