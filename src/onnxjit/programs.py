@@ -174,7 +174,7 @@ class Programs(ProgramSet):
         if not build:
             self.source.confirm_external_data()
             build = self._load().build_for_session(feed, is_fallback=is_fallback)
-            if (cache := self._cache_for_writing()) and isinstance(build, tuple):
+            if (cache := self._cache_for_writing()) and not isinstance(build, OnDevice):
                 cache.put_variant(self._key, self.signature, build)
         self.recorder.add_span("session_initialization", start)
         return build
@@ -187,7 +187,7 @@ class Programs(ProgramSet):
             if self.source.external:
                 cache.put_external_data(self.source.digest, list(self.source.external))
             cache.put_first(
-                self._key, builder.signature, [b for b in builds if isinstance(b, tuple)]
+                self._key, builder.signature, [b for b in builds if not isinstance(b, OnDevice)]
             )
         return builder.signature, builds
 

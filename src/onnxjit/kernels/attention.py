@@ -114,17 +114,17 @@ class Attention(Kernel):
         if online:
             online.restart(block.height)
         for start, stop in self._spans(block, keys):
+            part = block._replace(point=block.point.at({}))
             if self._mask or self._has_spans:
-                block.point.spans = {self.key: (start, stop)}
+                part.point.spans = {self.key: (start, stop)}
             self._score(block, start, stop)
             with k.when(keys > 0):
                 if online:
-                    self._weigh_online(block, online, start)
+                    self._weigh_online(part, online, start)
                 else:
-                    self._weigh_whole_rows(block)
+                    self._weigh_whole_rows(part)
             with k.when(~k.as_value(block.is_lone)):
                 self._mix(block, start, stop)
-        block.point.spans = {}
         self._finish(block, online, keys)
 
     def _spans(self, block: _Block, keys: k.Integer) -> Iterator[tuple[k.Integer, k.Integer]]:
