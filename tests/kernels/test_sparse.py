@@ -28,14 +28,16 @@ def relu(x):
     return T.maximum(x, 0)
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(64, 128), (24, 65), (110, 257), (576, 96)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(64, 128), (24, 65), (110, 257), (576, 96), (1024, 300)]
+)
 def test_edges(check, monkeypatch, depth, columns):
     monkeypatch.setattr("onnxjit.lower.sparsity._LEAST_GAIN", 0)
 
     def layer(x, rest):
         return relu(T.matmul(relu(x), weights(depth, columns)) + weights(columns)) + rest
 
-    sizes = sweep(m=[0, 1, 3, 4, 5, 31, 33, 128, 129, 301])
+    sizes = sweep(m=[0, 1, 3, 4, 5, 23, 31, 33, 128, 129, 301])
     compiled = check(layer, f32("m", depth), f32("m", columns), sizes=sizes)
     assert compiled.kernels[-1] == "SparseGemm"
 

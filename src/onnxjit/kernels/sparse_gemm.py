@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size
 from onnxjit.kernels.base import Job, blocks_to_share, tasks_for
 from onnxjit.kernels.left_rows import SPARE_POINTERS
+from onnxjit.kernels.panels import Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.slabs import Cut, MatrixKernel
-from onnxjit.kernels.sparse_tile import Sparse, multiply_sparse
-from onnxjit.kernels.tile import CACHE_LINE, Operands
+from onnxjit.kernels.sparse_tile import multiply_sparse, slab_depth
+from onnxjit.kernels.tile import CACHE_LINE, STREAMS, Ahead, Operands
 
 _BLOCK_ROWS = 128
 _ROWS_AT_ONCE = 4
@@ -21,6 +22,9 @@ _ROWS_AT_ONCE = 4
 _LEAST_SPLIT_ROWS = 16
 _LEAST_ROWS_TO_PREFETCH = 4
 """Fewer do not need all of the weights."""
+_FEW_ROWS, _NEAR_BYTES = 24, 1 << 20
+"""With fewer rows and more weights than this, a product waits for memory."""
+_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,8 @@ class SparseGemm(MatrixKernel):
         self, point: Point, panel: k.Integer, start: k.Integer, count: k.Integer
     ) -> None:
         job, tile, column = point.job, self.tile, panel * self.tile.width
-        assert isinstance(tile.product, Sparse)
-        depth, sums = tile.product.slab_depth, job.scratch(k.F32)
+        depth, sums = slab_depth(tile), job.scratch(k.F32)
         end = (panel + 1) * job.size(self.tap.extent * self._steps)
-        lines = k.ceildiv(depth * tile.step_bytes // CACHE_LINE, count)
-        lines = k.select(count < _LEAST_ROWS_TO_PREFETCH, 0, lines)
         self.epilogue.prefetch_columns(point, tile, column)
         for slab in self._slabs(point, panel, Cut(1, depth), sums):
             weights = self.right.fetch(point, tile, slab)
@@ -66,10 +67,31 @@ class SparseGemm(MatrixKernel):
                 with k.when(is_last):
                     self.epilogue.prefetch(point, tile, start + top, height, column)
                 operands = Operands(height, pointers + top, sums + top * tile.width, adds=adds)
-                ahead = weights + (depth * tile.step_bytes + top * lines * CACHE_LINE)
-                multiply_sparse(tile, operands, weights, slab.first_step, ahead, lines)
+                self._multiply(operands, slab, weights, top, count)
                 with k.when(is_last):
                     self.epilogue.emit(point, operands.sums, tile, start + top, height, column)
+
+    def _multiply(
+        self, operands: Operands, slab: Slab, weights: k.Pointer, top: k.Integer, count: k.Integer
+    ) -> None:
+        """Between them, the block's `count` rows prefetch as many weights as the slab has."""
+        tile, depth = self.tile, slab_depth(self.tile)
+        size, multiply = depth * tile.step_bytes, partial(multiply_sparse, tile, operands, weights)
+        is_far = (
+            dims.typical(self._panels * self.tap.extent * self._steps) * tile.step_bytes
+            > _NEAR_BYTES
+        )
+        for waits_for_memory in k.both_ways(count < _FEW_ROWS if is_far else False):
+            if waits_for_memory:  # A run of slabs fetches the next run, in several streams.
+                done, share = k.quotient(slab.position, depth) & _RUN - 1, size // STREAMS
+                start, each = (_RUN - done) * size + done * share, k.ceildiv(share, count)
+                multiply(slab.first_step, Ahead(weights + start + top * each, each), _RUN * share)
+            else:
+                lines = k.select(
+                    count < _LEAST_ROWS_TO_PREFETCH, 0, k.ceildiv(size // CACHE_LINE, count)
+                )
+                each = lines * CACHE_LINE
+                multiply(slab.first_step, Ahead(weights + size + top * each, each))
 
     def _table(self, job: Job) -> k.Pointer:
         """Where the rows are, by tap. It follows their sums."""

@@ -21,7 +21,7 @@ CACHE_LINE = 64
 LOW = 2
 
 _SHORT = 12
-_STREAMS, _LEAST_STREAM_BYTES = 4, 8192
+STREAMS, _LEAST_STREAM_BYTES = 4, 8192
 """Fewer rows than that wait for memory, which is quicker when read in several places at once."""
 _AHEAD = 4096
 """Where a slab is too short for that, a low tile fetches this many bytes ahead."""
@@ -186,9 +186,9 @@ class _Call:
     def _streams(self, is_spread: k.Value) -> tuple[k.Pointer, k.Value]:
         """Places to prefetch by turns, and how many bytes all move on in each step."""
         steps = k.ceildiv(self.height, self.tile.rows) * self.taps * self.steps
-        pace = k.select(is_spread, k.ceildiv(self.ahead_step, _STREAMS), self.ahead_step)
-        gap, places = k.select(is_spread, steps * pace, 0), k.stack(k.I64, _STREAMS)
-        for number in range(_STREAMS):
+        pace = k.select(is_spread, k.ceildiv(self.ahead_step, STREAMS), self.ahead_step)
+        gap, places = k.select(is_spread, steps * pace, 0), k.stack(k.I64, STREAMS)
+        for number in range(STREAMS):
             places.set_pointer(number, self.ahead + number * gap)
         return places, pace
 
@@ -200,7 +200,7 @@ class _Call:
             # Counting up to zero from the rows' ends spares the registers that a limit would take.
             ends = self._ends(top, height, tap)
             for step in k.loop(-self.steps, 0):
-                ahead = streams[0].pointer_at(step & _STREAMS - 1, k.U8) if streams else self.ahead
+                ahead = streams[0].pointer_at(step & STREAMS - 1, k.U8) if streams else self.ahead
                 for _ in range(tile.prefetches):
                     (ahead + self._fetched.value).prefetch()
                     self._fetched.value += streams[1] if streams else self.ahead_step
@@ -214,7 +214,7 @@ class _Call:
         """Each multiply-add waits for the last on its sum, so there are several sets of sums."""
         tile, chains = self.tile, self.tile.product.chains(height * self.tile.vectors)
         sets = [self._first_sums(0, height), *(self._zeros(height) for _ in range(chains - 1))]
-        streams = _STREAMS if tile.product.depth_per_step <= 8 else 1  # blocks are slow to unpack
+        streams = STREAMS if tile.product.depth_per_step <= 8 else 1  # blocks are slow to unpack
         length = k.quotient(self.steps, streams)
         is_spread = (length * tile.step_bytes >= _LEAST_STREAM_BYTES) & (streams > 1)
         pace, gap = k.select(is_spread, 1, streams), k.select(is_spread, length, 1)
