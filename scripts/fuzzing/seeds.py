@@ -56,7 +56,7 @@ NETWORKS = {
         """g (float[n,64,h,w] x) => (y) {
         a = Relu(x)  b = Conv<strides=[2,2], pads=[1,1,1,1]>(a, k)  c = Relu(b)
         d = Transpose<perm=[0,2,3,1]>(c)  y = MatMul(d, wide) }""",
-        {"k": floats(48, 64, 3, 3), "wide": floats(48, 70)},
+        {"k": floats(48, 64, 3, 3), "wide": floats(48, 1400).astype("f2").astype("f4")},
     ),
     "long attention": (
         """g (float[t,8] x, float[400,8] memory) => (y) {

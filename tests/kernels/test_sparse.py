@@ -75,6 +75,15 @@ def test_the_sums_are_those_of_the_plain_product():
     np.testing.assert_array_equal(sparse.run(x[7:8])[0], sparse.run(x)[0][7:8])
 
 
+@pytest.mark.parametrize("dtype", [T.F16, T.BF16])
+def test_weights_that_would_fit_in_16_bits(check, dtype):
+    matrix = sample(np.random.default_rng(0), (512, 256)).astype(dtype).astype(np.float32)
+    compiled = check(
+        lambda x: T.matmul(relu(x), T.constant(matrix)), f32("m", 512), sizes=sweep(m=[1, 30, 70])
+    )
+    assert compiled.kernels[-1] == "SparseGemm"
+
+
 RECTIFIED = {
     "relu": relu,
     "relu6": lambda x: T.clip(x, 0, 6),

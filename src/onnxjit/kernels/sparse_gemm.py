@@ -10,7 +10,7 @@ from onnxjit import jit as k
 from onnxjit.dims import Size
 from onnxjit.kernels.base import Job, blocks_to_share, tasks_for
 from onnxjit.kernels.left_rows import SPARE_POINTERS
-from onnxjit.kernels.panels import Slab
+from onnxjit.kernels.panels import Packed, Slab
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.slabs import Cut, MatrixKernel
 from onnxjit.kernels.sparse_tile import multiply_sparse, slab_depth
@@ -40,6 +40,7 @@ class SparseGemm(MatrixKernel):
         return self._table_offset + 8 * self._places * self.tap.extent
 
     def emit(self, job: Job) -> None:
+        assert isinstance(self.right, Packed)
         point = self._origin(job).at({self.batch: 0})
         rows, blocks = job.size(self._rows), job.size(self._blocks)
         for block, panel, is_new in job.share_of_groups(self._blocks, self._panels):
