@@ -82,6 +82,25 @@ def test_erf_is_tighter_where_gelu_cancels(runnable_target):
     assert abs(compiled("erf", runnable_target)(x) - want).max() <= 2 * INFO.epsneg
 
 
+def test_erf_plus_one(runnable_target):
+    function = compiled("erfp1", runnable_target)
+    x = on_both_sides(np.concatenate([between(0, 2**-6, 40_009), between(2**-6, 5, 499)]))
+    errors = abs(function(x) - ON_ARRAYS["erfp1"](x))
+    assert errors.max() <= 6e-7
+    assert errors[x < -1.5].max() <= 1.3e-7
+    edges = [-np.inf, -1e30, -4, 0, 4, 1e30, np.inf, np.nan]
+    np.testing.assert_array_equal(function(edges), [0, 0, 0, 1, 2, 2, 2, np.nan])
+
+
+def test_decay(runnable_target):
+    decay = compiled("decay", runnable_target)
+    x = -np.concatenate([between(0, 2**-4, 40_009), between(2**-4, 87, 499)])
+    want = np.exp(x.astype(np.float64))
+    allowed = 3 * np.spacing(want.astype(np.float32)) + want * np.spacing(-x)
+    assert np.all(abs(decay(x) - want) <= allowed)
+    np.testing.assert_array_equal(decay([0, -88, -1e30, -np.inf, np.nan]), [1, 0, 0, 0, np.nan])
+
+
 def test_tanh_of_doubles(runnable_target):
     x = on_both_sides(np.geomspace(1e-12, 30, 100_001))
     [got] = Compiled(

@@ -8,7 +8,11 @@ from native import Compiled, Input, f32, weights
 
 from onnxjit import tensor as T
 from onnxjit.lower.rules.algebra import compute_on_the_table
-from onnxjit.lower.rules.division import divide_by_multiplying, only_approximated
+from onnxjit.lower.rules.approximations import (
+    divide_by_multiplying,
+    erf_plus_one,
+    only_approximated,
+)
 from onnxjit.lower.rules.groups import untranspose_groups, work_by_channel
 from onnxjit.lower.rules.reductions import reduce_rows_first
 from onnxjit.lower.rules.requantize import fold_output_scale
@@ -67,6 +71,23 @@ def test_a_division_that_is_only_approximated_multiplies(function):
 )
 def test_other_divisions_stay(function):
     assert multiplications_for_divisions(checked(function, f32(5, 19))) == 0
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: x * 0.5 * (T.erf(x / 1.414) + 1), 1),
+        (lambda x: 1 + T.erf(x), 1),
+        (lambda x: T.erf(x) + T.constant(np.ones((1, 1, 1), np.float32)), 1),
+        (lambda x: T.erf(x) + 1e-9, 0),
+        (lambda x: T.erf(x) + weights(19), 0),
+        (lambda x: T.erf(x) - 1, 0),
+        (lambda x: T.tanh(x) + 1, 0),
+        (lambda x: T.erf(T.cast(x, T.F64)) + 1, 0),
+    ],
+)
+def test_only_erf_plus_one_is_approximated_as_a_whole(function, count):
+    assert applications(erf_plus_one, checked(function, f32(5, 19))) == count
 
 
 def test_a_division_that_stays_is_exact():

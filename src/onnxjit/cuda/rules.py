@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit import tensor as T
-from onnxjit.lower.rules import algebra, division, first_that_applies, reductions
+from onnxjit.lower.rules import algebra, approximations, first_that_applies, reductions
 from onnxjit.lower.rules.siblings import has_weights, merge_siblings
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv, MatMul
@@ -37,7 +37,7 @@ def apply_rules(block: Block, precision: Precision) -> Block:
         multiply_halves(block, [F16, T.F32] if precision == "fp16" else [F16]), converts_halves=True
     )
     rules = [
-        partial(division.divide_by_multiplying, division.only_approximated(block)),
+        partial(approximations.divide_by_multiplying, approximations.only_approximated(block)),
         reductions.reduce_rows_first,
     ]
     return rewrite(block, partial(first_that_applies, rules))

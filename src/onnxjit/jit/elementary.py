@@ -41,6 +41,7 @@ ROUNDER_BITS = 0x4B400000
 _ALMOST_MINUS_HALF = 2**-25 - 0.5
 
 _EXP = (1.0, 1.00000596, 0.499870837, 0.1675549, 0.0390626453, 0.0116693694)
+_EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073395, 0.00967153441, 0.00132647005)
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 14))
 _LOG = (
     -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
@@ -50,6 +51,16 @@ _ERF = (
     0.0705237016, 0.0422753952, 0.00928964466, 0.000139904572, 0.000253286125, 8.16876927e-05,
     -1.99231235e-05, 3.45425269e-06,
 )  # fmt: skip
+_ERFC_ROOT = (
+    0.25,
+    -0.00802344456,
+    -0.0318535306,
+    -0.00405423157,
+    0.00350205228,
+    0.000814208295,
+    -0.000526334916,
+    6.44891843e-05,
+)
 _TANH = (
     (1.0, 0.133797124, 0.00349402707, 2.05833585e-05, 1.33189069e-08),
     (1.0, 0.467130274, 0.025871044, 0.000328308059, 7.76195066e-07),
@@ -66,6 +77,14 @@ def exp(x: Value) -> Value:
     twos = exponent - (ROUNDER + 127)
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
     return polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
+
+
+def decay(x: Value) -> Value:
+    """A quicker `exp` for `x` ≤ 0: within 3 ULP of the `exp` of a number within 1 ULP of `x`."""
+    x = at_least(x, -88.0)
+    exponent = fma(x, 1 / math.log(2), ROUNDER + 127)
+    rest = fma(x, 1 / math.log(2), (ROUNDER + 127) - exponent)
+    return polynomial(rest, _EXP2) * (exponent.view(I32) << 23).view(F32)
 
 
 def log(x: Value) -> Value:
@@ -91,6 +110,17 @@ def erf(x: Value) -> Value:
     for _ in range(4):
         odds *= odds + 2
     return intrinsic("copysign", odds / (odds + 1), x)
+
+
+def erfp1(x: Value) -> Value:
+    """`erf(x) + 1` in half the time: within 6e-7, and within 1.3e-7 below -1.5.
+
+    The fit is of the fourth root of erfc, which has been given a zero at 4.
+    """
+    size = at_most(absolute(x), 4.0)
+    root = polynomial(size, _ERFC_ROOT) * (4 - size)
+    square = root * root
+    return absolute(fma(square, square, select(x > 0, literal(-2, F32), 0)))
 
 
 def tanh(x: Value) -> Value:

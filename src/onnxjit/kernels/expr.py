@@ -17,8 +17,10 @@ _OPERATION_COSTS = {
     "rem": 20,
     "sqrt": 6,
     "exp": 12,
+    "decay": 12,
     "log": 20,
     "erf": 20,
+    "erfp1": 14,
     "tanh": 18,
     "to_byte": 4,
 }

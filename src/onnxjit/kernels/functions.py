@@ -13,8 +13,10 @@ from onnxjit.jit import dots, elementary, trigonometry
 
 _VECTOR_F32 = {
     "exp": elementary.exp,
+    "decay": elementary.decay,
     "log": elementary.log,
     "erf": elementary.erf,
+    "erfp1": elementary.erfp1,
     "tanh": elementary.tanh,
     "sigmoid": elementary.sigmoid,
     "expm1": elementary.expm1,
@@ -114,6 +116,7 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "floor": partial(k.intrinsic, "floor"),
     "ceil": partial(k.intrinsic, "ceil"),
     "round": partial(k.intrinsic, "rint"),
+    "decay": partial(elementary.from_libm, "exp"),
     "tanh": elementary.wide_tanh,
     "sigmoid": lambda x: 1 / (1 + elementary.from_libm("exp", -x)),
 }

@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxjit import jit as k
 from onnxjit.dims import Symbol
-from onnxjit.jit.elementary import exp
+from onnxjit.jit.elementary import decay
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.point import Point
 
@@ -34,7 +34,7 @@ class Softmax:
         if [(fold.name, fold.loops) for fold in folds] != [("fmax", (key,)), ("add", (key,))]:
             return None
         peak, total = folds
-        exponential = E.Apply(k.F32, "exp", (E.Apply(k.F32, "sub", (peak.body, peak)),))
+        exponential = E.Apply(k.F32, "decay", (E.Apply(k.F32, "sub", (peak.body, peak)),))
         return Softmax(weights, peak, total, key) if total.body is exponential else None
 
     @property
@@ -91,7 +91,7 @@ class OnlineRows:
         softmax, peak = self._softmax, self._peaks[row]
         point.kept, point.filled = {softmax.exponential: logits}, {softmax.logit: logits}
         point.give(softmax.peak, peak)
-        factor = exp(self._old_peaks[row] - peak)
+        factor = decay(self._old_peaks[row] - peak)
         self._totals[row] = total = k.fma(self._totals[row], factor, point.value(softmax.total))
         # A model may replace such a row's weights with zeros, so its sums must stay clean.
         with k.when(~(total < np.inf)):

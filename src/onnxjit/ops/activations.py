@@ -101,7 +101,7 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_one_of("approximate", approximate, ("none", "tanh"))
     if approximate == "none":
-        return x * (T.erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+        return x * 0.5 * (T.erf(x * math.sqrt(0.5)) + 1)
     # (1 + tanh(y)) / 2 is sigmoid(2y).
     slope = 2 * math.sqrt(2 / math.pi)
     return x * T.sigmoid(x * (x * x * (0.044715 * slope) + slope))

@@ -63,7 +63,9 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "neg": np.negative,
     "abs": np.abs,
     "round": np.rint,
+    "decay": np.exp,  # of numbers up to 0, such as a softmax's logits less their peak
     "erf": _precisely(np.vectorize(math.erf, otypes=[F64])),
+    "erfp1": _precisely(np.vectorize(lambda x: math.erfc(-x), otypes=[F64])),
     "sigmoid": _precisely(lambda x: 1 / (1 + np.exp(-x))),
     **{name: getattr(np, name) for name in FLOAT_FUNCTIONS - {"pow", "round", "erf", "sigmoid"}},
 }

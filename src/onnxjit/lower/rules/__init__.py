@@ -8,8 +8,8 @@ from functools import partial
 from onnxjit.jit import Target
 from onnxjit.lower.rules import (
     algebra,
+    approximations,
     convolutions,
-    division,
     groups,
     joins,
     narrow,
@@ -27,7 +27,8 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     first: list[Rule] = [
         algebra.one_hot_as_gather,
         algebra.compute_on_the_table,
-        partial(division.divide_by_multiplying, division.only_approximated(block)),
+        partial(approximations.divide_by_multiplying, approximations.only_approximated(block)),
+        approximations.erf_plus_one,
         groups.untranspose_groups,
         groups.work_by_channel,
         joins.simplify_joins(),

@@ -1,4 +1,4 @@
-"""Dividing by a constant as a multiplication, where the last bit cannot matter."""
+"""Cheaper forms of work whose last bits cannot matter."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from onnxjit.tensor.pointwise import Pointwise, is_call
 from onnxjit.tensor.reduction import Reduce
 from onnxjit.tensor.traversal import walk_block
 
-_APPROXIMATE = frozenset({"exp", "erf", "tanh", "sigmoid"})
+_APPROXIMATE = frozenset({"exp", "decay", "erf", "tanh", "sigmoid"})
 _CONTINUOUS = frozenset({"add", "sub", "mul", "where"})
 
 
@@ -37,3 +37,13 @@ def divide_by_multiplying(
     if divisor is None or not 1e-30 < abs(divisor) < 1e30:
         return None
     return T.expand(sources[0] * (1 / divisor), quotient.shape)
+
+
+def erf_plus_one(total: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """As in GELU. The sum hides the low bits of an erf near 0, which are the costly ones."""
+    if not is_call(total, "add") or total.dtype != T.F32:
+        return None
+    for erf, one in (sources, sources[::-1]):
+        if is_call(erf, "erf") and T.uniform_value(one) == 1:
+            return T.expand(T.apply("erfp1", *erf.sources), total.shape)
+    return None
