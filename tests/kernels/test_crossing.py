@@ -66,6 +66,7 @@ def test_a_padded_convolution(check):
 
     feeds = [[sample(np.random.default_rng(n), (2, n, 13, 48))] for n in (1, 9, 24)]
     feeds[-1][0][0, 3:9] = 0  # some rows are refused
+    feeds[-1][0][1, ::3, ::3, 4] = 150  # and some have outliers
     assert check(layer, f32("b", "h", "w", 48), feeds=feeds).kernels == ["CrossedGemm"]
 
 
@@ -132,6 +133,9 @@ BADLY_SCALED = {
     "an uncrossed outlier": _with_outliers(2, size=1e33),
     "paired outliers": _with_outliers(8, 9, size=30),
     "huge paired outliers": _with_outliers(8, 9, size=1e4),
+    "a vast outlier": _with_outliers(0, size=1e33),
+    "outliers in each slab": _with_outliers(0, 1, 255, 257, 300, 509, size=1e3),
+    "outliers at holes": _with_holes(5, 30),
 }
 
 
@@ -151,11 +155,41 @@ def test_the_error_stays_near_that_of_the_plain_sum(spoil):
     assert crossed.max() <= 4 * plain.max()
 
 
+def with_outliers(x, count, rng):
+    """Every other row gets up to `count` of them."""
+    for row in x[::2]:
+        row[rng.integers(len(row), size=count)] *= 300
+    return x
+
+
+@pytest.mark.parametrize("stored", [T.F32, T.F16])
+@pytest.mark.parametrize("depth", [512, 1048])
+def test_outliers_at_the_edges(check, depth, stored):
+    rng = np.random.default_rng(0)
+    matrix = (sample(rng, (depth, COLUMNS)) / 16).astype(stored).astype(T.F32)
+    feeds = [[with_outliers(sample(rng, (m, depth)), n, rng)] for m, n in [(49, 3), (301, 30)]]
+    feeds[0][0][:, [0, depth - 3]] = 500
+    feeds = [[x / 64] for [x] in feeds]
+    compiled = check(lambda x: T.matmul(x, T.constant(matrix)), f32("m", depth), feeds=feeds)
+    assert compiled.kernels == ["CrossedGemm"]
+
+
+@needs_avx2
+@pytest.mark.parametrize(("count", "is_crossed"), [(1, True), (10, True), (11, False)])
+def test_a_row_is_crossed_without_a_few_outliers(count, is_crossed):
+    rng = np.random.default_rng(0)
+    x, w = sample(rng, (40, DEPTH)), sample(rng, (DEPTH, COLUMNS))
+    x[:, : 40 * count : 40] = 1e4
+    x[:, 1 : 40 * count : 40] = 1
+    [got], [plain] = product(w).run(x), product(w, replace(ZEN3, cpu="haswell")).run(x)
+    assert list((got != plain).any(1)) == [is_crossed] * len(x)
+
+
 @needs_avx2
 def test_rows_do_not_affect_each_other():
     rng = np.random.default_rng(0)
     x, w = sample(rng, (70, DEPTH)), sample(rng, (DEPTH, COLUMNS))
-    w[:, 7] = 0
+    x, w[:, 7] = with_outliers(x, 3, rng), 0
     compiled, spoiled = product(w), x.copy()
     spoiled[1, 0], spoiled[2, 3], spoiled[6, 5], spoiled[7], spoiled[9] = (
         np.nan,

@@ -7,7 +7,7 @@ Columns and rows that are too uneven for that are refused, and get the plain sum
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,7 +29,7 @@ _MOST_SURPLUS = 64
 
 _MOST_SCALE = 2.0**24
 """Times the weights' size. Below it, whatever underflows while a row is measured is negligible."""
-_MOST_SQUARE = 2.0**80
+LARGEST_TERM = 2.0**40
 _FULL_SQUARE = 2
 """A term counts for no more than this, so that a few large ones cannot vouch for a row."""
 _LEAST_SHARE, _LEAST_WORTH = 1 / 16 + _FULL_SQUARE * _MOST_HOLES, 20
@@ -57,6 +57,15 @@ class Scaling(NamedTuple):
     """Of the scaled row."""
 
 
+class Row(Protocol):
+    @property
+    def length(self) -> k.Value:
+        """As a float."""
+
+    def strides(self) -> Iterator[tuple[k.Integer, k.Value]]:
+        """Emit a loop over each stride's position in the row, and its elements."""
+
+
 class Pieces(NamedTuple):
     """A row that comes in taps."""
 
@@ -65,8 +74,11 @@ class Pieces(NamedTuple):
     taps: k.Integer
     depth: k.Integer
 
+    @property
+    def length(self) -> k.Value:
+        return k.as_value(self.taps * self.depth).to(k.F32)
+
     def strides(self) -> Iterator[tuple[k.Integer, k.Value]]:
-        """Emit a loop over each stride's position in the row, and its elements."""
         for tap in k.loop(self.taps):
             piece = self.pointers.pointer_at(tap * self.stride, k.F32)
             for lanes in k.vectors(0, self.depth, STRIDE):
@@ -109,7 +121,7 @@ def _holes(magnitudes: Array, usual: Array) -> Array:
     return np.asarray(np.maximum(holes, faint - by_chance - 4 * np.sqrt(by_chance)))
 
 
-def balance_row(row: Pieces, gauge: k.Pointer, keep: Callable[[k.Value], None]) -> Scaling:
+def balance_row(row: Row, gauge: k.Pointer, keep: Callable[[k.Value], None]) -> Scaling:
     """Scale a row so that its surplus is like a column's, and `keep` one stride after another."""
     crossed = [0, 1, 8, 9, 4, 5, 12, 13]  # in the order of a single instruction
     surplus, squares = (k.Variable(k.literal(0, k.F32, STEP)) for _ in range(2))
@@ -120,7 +132,7 @@ def balance_row(row: Pieces, gauge: k.Pointer, keep: Callable[[k.Value], None]) 
         squares.value = k.fma(terms, terms, squares.value)
     surplus.value *= k.vector([SIGNS[lane % STEP // 2] / 2 for lane in crossed], k.F32)
     worth, peak = (k.Variable(k.literal(0, k.F32, STRIDE)) for _ in range(2))
-    scale = k.at_most(_fourth_root(2 * gauge[_SURPLUS], _sum(squares)), gauge[_SCALE_LIMIT])
+    scale = k.at_most(_fourth_root(2 * gauge[_SURPLUS], sum_of_lanes(squares)), gauge[_SCALE_LIMIT])
     for position, x in row.strides():
         keep(copy := x * scale)
         term = (
@@ -129,12 +141,14 @@ def balance_row(row: Pieces, gauge: k.Pointer, keep: Callable[[k.Value], None]) 
         square = term * term
         worth.value += k.at_most(square, _FULL_SQUARE)
         peak.value = k.at_least(square, peak.value)
-    least = k.at_least(k.as_value(row.taps * row.depth).to(k.F32) * _LEAST_SHARE, _LEAST_WORTH)
-    is_finite = (_sum(squares) < np.inf) & ~k.any_lane(peak.value > _MOST_SQUARE)
-    return Scaling(is_finite & (_sum(worth) >= least), scale, _sum(surplus) * scale * scale)
+    least = k.at_least(row.length * _LEAST_SHARE, _LEAST_WORTH)
+    is_finite = (sum_of_lanes(squares) < np.inf) & ~k.any_lane(peak.value > LARGEST_TERM**2)
+    return Scaling(
+        is_finite & (sum_of_lanes(worth) >= least), scale, sum_of_lanes(surplus) * scale * scale
+    )
 
 
-def _sum(x: k.Variable) -> k.Value:
+def sum_of_lanes(x: k.Variable) -> k.Value:
     return k.reduce_lanes(x.value, lambda a, b: a + b)
 
 

@@ -12,6 +12,7 @@ from onnxjit.kernels.balance import STRIDE
 from onnxjit.kernels.base import THREADS, Job, tasks_for
 from onnxjit.kernels.crossed_rows import CrossedRows
 from onnxjit.kernels.crossing import STEP, Crossed
+from onnxjit.kernels.outliers import Outliers
 from onnxjit.kernels.point import Point
 from onnxjit.kernels.slabs import RESIDENT_ROWS, SLAB_BYTES, Cut, MatrixKernel
 from onnxjit.kernels.tile import CACHE_LINE, LOW, Ahead, Operands, Tile, Turn
@@ -62,7 +63,10 @@ class CrossedGemm(MatrixKernel):
         """The block's rows as a plain panel takes them, or as any other does."""
         offset = k.select(crosses, self._sorting_bytes, 0) + job.size(self._rows_offset)
         memory = (job.scratch(k.U8) + offset).view(k.F32)
-        return CrossedRows(self._crossed, self._places, self._taps, self._slab_depth, memory)
+        outliers = Outliers(job.scratch(k.I32, self._outliers_offset), self._slab_depth)
+        return CrossedRows(
+            self._crossed, self._places, self._taps, self._slab_depth, memory, outliers
+        )
 
     def _sort(self, point: Point, start: k.Integer, stop: k.Integer) -> None:
         job = point.job
@@ -111,6 +115,7 @@ class CrossedGemm(MatrixKernel):
                 ahead = Turn(0, tiles).fetch_after(fetched, prefetches, stored * each)
             operands = rows.operands(count, slab.first_step, sums)
             tile.multiply(operands, weights, k.quotient(slab.steps, STEP), ahead=ahead)
+            rows.outliers.add_terms(tile, slab.first_step, weights, sums)
 
     def _multiply(
         self, point: Point, rows: CrossedRows, panel: k.Integer, count: k.Integer, sums: k.Pointer
@@ -185,13 +190,18 @@ class CrossedGemm(MatrixKernel):
 
     @property
     def _slab_offset(self) -> int:
-        """In the scratch memory come restored sums, raw sums, a slab, and the sorted rows."""
+        """In the scratch memory come restored sums, raw sums, a slab, outliers and sorted rows."""
         return 4 * (RESIDENT_ROWS + 2 * self._places) * self.tile.width
 
     @property
-    def _rows_offset(self) -> int:
+    def _outliers_offset(self) -> int:
         steps = max(self._plain_cut.steps, self._slab_depth) if self.right.uses_scratch else 0
         return self._slab_offset + steps * self.tile.step_bytes
+
+    @property
+    def _rows_offset(self) -> int:
+        outliers = Outliers.bytes_for(self._most_rows, self._length, self._slab_depth)
+        return self._outliers_offset + outliers
 
     @property
     def _sorting_bytes(self) -> int:

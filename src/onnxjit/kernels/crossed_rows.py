@@ -6,19 +6,19 @@ take theirs from 0 on, and plain ones from `places` on.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
 from onnxjit import dims
 from onnxjit import jit as k
-from onnxjit.kernels.balance import STRIDE, Pieces, balance_row
+from onnxjit.kernels.balance import STRIDE, Pieces, Row, Scaling, balance_row
 from onnxjit.kernels.crossing import STEP
+from onnxjit.kernels.outliers import Outliers, Trimmed
 from onnxjit.kernels.tile import CACHE_LINE, Operands, Tile
 
 _PLACE, _SURPLUS, _IS_CROSSED, _FACTOR, _NOTE = range(5)
 """The fields of a row's note, and its length."""
-_WORDS, _FLOATS = k.PointerTo(k.I64), k.PointerTo(k.F32)
+_WORDS, _FIELDS, _FLOATS = map(k.PointerTo, (k.I64, k.I32, k.F32))
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class CrossedRows:
     slab_depth: int
     memory: k.Pointer
     """A count of the crossed rows, each row's note, the table, and then the copies."""
+    outliers: Outliers
 
     @staticmethod
     def bytes_before_copies(places: int, taps: int) -> int:
@@ -51,7 +52,8 @@ class CrossedRows:
         """Copy the crossed rows, and leave only the plain ones in the table."""
         self.memory.view(k.I64)[0] = k.call_for(
             k.I64, _sorter(self.tile), self.table, self.places, self.taps, depth, count, gauge,
-            self._copies, self.slab_depth, self._notes, k.as_value(may_cross).to(k.I64),
+            self._copies, self.slab_depth, self._notes, self.outliers.memory,
+            k.as_value(may_cross).to(k.I64),
         )  # fmt: skip
 
     def operands(self, count: k.Integer, depth: k.Integer, sums: k.Pointer) -> Operands:
@@ -79,56 +81,77 @@ class CrossedRows:
 
 @cache
 def _sorter(tile: Tile) -> k.Routine:
-    def body(
-        table: k.Pointer,
-        places: k.Value,
-        taps: k.Value,
-        depth: k.Value,
-        count: k.Value,
-        gauge: k.Pointer,
-        memory: k.Pointer,
-        slab_depth: k.Value,
-        notes: k.Pointer,
-        may_cross: k.Value,
-    ) -> k.Value:
-        crossed = k.Variable(0)
-        for row in k.loop(count):
-            note, place = notes + _NOTE * row, k.Variable(places + row - crossed.value)
+    parameters = [_WORDS, *[k.I64] * 4, _FLOATS, _FLOATS, k.I64, _FLOATS, _FIELDS, k.I64]
+    return k.define("sort", tile.target, parameters, lambda *a: _Sort(tile, *a).emit(), k.I64)  # type: ignore[arg-type]
+
+
+@dataclass
+class _Sort:
+    """The routine's parameters, while its code is being emitted."""
+
+    tile: Tile
+    table: k.Pointer
+    places: k.Value
+    taps: k.Value
+    depth: k.Value
+    count: k.Value
+    gauge: k.Pointer
+    copies: k.Pointer
+    slab_depth: k.Value
+    notes: k.Pointer
+    outliers: k.Pointer
+    may_cross: k.Value
+
+    def emit(self) -> k.Value:
+        table, places, crossed = self.table, self.places, k.Variable(0)
+        self._outliers.clear(self.taps * self.depth)
+        for row in k.loop(self.count):
+            note, plain = self.notes + _NOTE * row, row - crossed.value
             note[_SURPLUS], note[_IS_CROSSED], note[_FACTOR] = 0, 0, 1
-            with k.when(may_cross.ne(0)):
-                keep = _copier(tile, memory, slab_depth, count, crossed.value)
-                scaling = balance_row(Pieces(table + row, places, taps, depth), gauge, keep)
-                with k.when(scaling.is_sound):
-                    note[_SURPLUS], note[_IS_CROSSED] = scaling.surplus, 1
-                    note[_FACTOR] = 1 / scaling.scale
-                    place.value = crossed.value
-                    crossed.value += 1
-            with k.when(place.value >= places):
-                for tap in k.loop(taps):
-                    table[tap * places + place.value - places] = table[tap * places + row]
-            note.view(k.I32)[_PLACE] = place.value.to(k.I32)
+            with k.when(self.may_cross.ne(0)):
+                whole = Pieces(table + row, places, self.taps, self.depth)
+                self._try_to_cross(whole, crossed.value, note)
+            is_crossed = note[_IS_CROSSED].ne(0)
+            with k.when(~is_crossed):
+                for tap in k.loop(self.taps):
+                    table[tap * places + plain] = table[tap * places + row]
+            note.view(k.I32)[_PLACE] = k.select(is_crossed, crossed.value, places + plain).to(k.I32)
+            crossed.value += is_crossed.to(k.I64)
         return crossed.value
 
-    parameters = [_WORDS, *[k.I64] * 4, _FLOATS, _FLOATS, k.I64, _FLOATS, k.I64]
-    return k.define("sort", tile.target, parameters, body, k.I64)  # type: ignore[arg-type]
+    def _try_to_cross(self, whole: Pieces, place: k.Value, note: k.Pointer) -> None:
+        def accept(scaling: Scaling) -> None:
+            note[_SURPLUS], note[_IS_CROSSED], note[_FACTOR] = scaling.surplus, 1, 1 / scaling.scale
 
+        scaling = self._copy(whole, place)
+        with k.when(scaling.is_sound):
+            accept(scaling)
+        with k.when(~scaling.is_sound):
+            trimmed = Trimmed(whole)
+            with k.when(trimmed.is_worth_trying):
+                scaling = self._copy(trimmed, place)
+                with k.when(scaling.is_sound & trimmed.can_be_scaled(scaling.scale)):
+                    accept(scaling)
+                    self._outliers.keep(trimmed, scaling.scale, place)
 
-def _copier(
-    tile: Tile, memory: k.Pointer, slab_depth: k.Value, count: k.Value, place: k.Value
-) -> Callable[[k.Value], None]:
-    turn = place % tile.rows
-    offset, depth = k.Variable((place - turn) * slab_depth + turn * STEP), k.Variable(0)
-    jump = (_room(tile, count) - tile.rows) * slab_depth + 2 * tile.row_step
+    def _copy(self, row: Row, place: k.Value) -> Scaling:
+        tile, slab_depth, turn = self.tile, self.slab_depth, place % self.tile.rows
+        offset, depth = k.Variable((place - turn) * slab_depth + turn * STEP), k.Variable(0)
+        jump = (_room(tile, self.count) - tile.rows) * slab_depth + 2 * tile.row_step
 
-    def keep(steps: k.Value) -> None:
-        for half in range(2):
-            place = k.Lanes(offset.value + half * tile.row_step, STEP)
-            memory[place] = k.lanes_of(steps, half * STEP, STEP)
-        ends_slab = (depth.value + STRIDE).eq(slab_depth)
-        offset.value += k.select(ends_slab, jump, 2 * tile.row_step)
-        depth.value = k.select(ends_slab, 0, depth.value + STRIDE)
+        def keep(steps: k.Value) -> None:
+            for half in range(2):
+                lanes = k.Lanes(offset.value + half * tile.row_step, STEP)
+                self.copies[lanes] = k.lanes_of(steps, half * STEP, STEP)
+            ends_slab = (depth.value + STRIDE).eq(slab_depth)
+            offset.value += k.select(ends_slab, jump, 2 * tile.row_step)
+            depth.value = k.select(ends_slab, 0, depth.value + STRIDE)
 
-    return keep
+        return balance_row(row, self.gauge, keep)
+
+    @property
+    def _outliers(self) -> Outliers:
+        return Outliers(self.outliers, self.slab_depth)
 
 
 def _room(tile: Tile, rows: k.Integer) -> k.Integer:
