@@ -66,10 +66,12 @@ def launch(target: k.Target) -> k.Routine:
 
 
 @cache
-def work(target: k.Target) -> k.Routine:
+def work(target: k.Target, releases_x87: bool) -> k.Routine:
     """`(seat)` is the life of a worker thread."""
 
     def body(seat: k.Pointer) -> None:
+        if releases_x87:
+            float_mode.release_x87()
         spins = k.Variable(0)
         with k.forever() as leave_if:
             queue = k.atomic_load(seat + Seat.QUEUE)

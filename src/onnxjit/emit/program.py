@@ -17,11 +17,15 @@ from onnxjit.emit.ledger import Ledger
 from onnxjit.emit.pool import WORDS
 from onnxjit.emit.procedures import run_segment
 from onnxjit.emit.support import support_image
+from onnxjit.jit import float_mode
 from onnxjit.jit.linker import link
-from onnxjit.lower.steps import Procedure
+from onnxjit.lower.steps import Launch, Procedure, with_nested
 from onnxjit.plan.batches import samples_at_once
 from onnxjit.plan.segments import plan
 from onnxjit.runtime.program import Program
+
+_OPERATIONS_WORTH_RELEASING = 2_000_000
+"""Releasing the x87 unit takes about 0.15 µs."""
 
 
 def emit_program(
@@ -67,6 +71,8 @@ def emit_program(
 
     def execute(words: k.Pointer) -> None:
         frame = FrameCode(ledger, words)
+        if target.is_late_zen and _typical_operations(procedure) > _OPERATIONS_WORTH_RELEASING:
+            float_mode.release_x87()
         for _ in _each_part_of_the_batch(frame, procedure):
             for segment in (replace(first, checks=[]), *others):
                 run_segment(frame, segment)
@@ -81,7 +87,7 @@ def emit_program(
         code=link(
             exports | {str(word): routine for word, routine in ledger.routines.items()}, progress
         ),
-        support=support_image(target.baseline),
+        support=support_image(target.baseline, target.is_late_zen),
         data=ledger.join_data(),
         frame_words=ledger.frame_words,
         cells=tuple(ledger.cells),
@@ -92,6 +98,11 @@ def emit_program(
         messages=tuple(ledger.messages),
         objects=tuple(objects),
     )
+
+
+def _typical_operations(procedure: Procedure) -> int:
+    steps = (inner for step in procedure.steps for inner in with_nested(step))
+    return sum(dims.typical(step.kernel.operations()) for step in steps if isinstance(step, Launch))
 
 
 def _each_part_of_the_batch(frame: FrameCode, procedure: Procedure) -> Iterator[None]:

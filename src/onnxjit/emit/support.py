@@ -33,24 +33,24 @@ class _Step(IntEnum):
     OPERANDS = 5
 
 
-def routines(target: k.Target) -> dict[str, k.Routine]:
+def routines(target: k.Target, releases_x87: bool) -> dict[str, k.Routine]:
     return {
         RESERVE: _reserve(target),
         PLACE: _place(target),
         RUN_STEPS: _run_steps(target),
         LAUNCH: pool.launch(target),
-        WORK: pool.work(target),
+        WORK: pool.work(target, releases_x87),
     }
 
 
 @cache
-def support_image(target: k.Target) -> Image:
+def support_image(target: k.Target, releases_x87: bool) -> Image:
     for_python = {
         "onnxjit_call": binding.call(target),
         "onnxjit_call_host": interpreter.call_host(target),
         "onnxjit_check_signals": interpreter.check_signals(target),
     }
-    return link(routines(target) | for_python)
+    return link(routines(target, releases_x87) | for_python)
 
 
 def fail(frame: k.Pointer, status: k.Integer) -> None:

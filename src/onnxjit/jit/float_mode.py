@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from onnxjit.jit.builder import builder, current_target
-from onnxjit.jit.memory import stack
+from onnxjit.jit.flow import when
+from onnxjit.jit.memory import Lanes, stack
 from onnxjit.jit.target import X86
-from onnxjit.jit.values import I32, I64, Value, call_text, emit
+from onnxjit.jit.values import I32, I64, U16, Value, call_text, emit, literal
 
 _X86_STICKY_FLAGS = 0x3F
+_X87_DEFAULTS = 0x37F
+_XSAVE_HEADER, _XSAVE_BYTES = 512, 576
 
 
 def flushing_bits() -> int:
@@ -31,3 +34,18 @@ def write(mode: Value) -> None:
     word = stack(I32, 1)
     word[0] = mode.to(I32)
     builder().do(call_text("llvm.x86.sse.ldmxcsr", "void", word))
+
+
+def release_x87() -> None:
+    """Mark the x87 unit as unused, unless the thread has changed its settings. It takes XSAVE.
+
+    Python and NumPy touch that unit, and from then on a Zen keeps physical registers for it. With
+    those back, it looks further ahead in vector code.
+    """
+    image, only_x87 = stack(U16, _XSAVE_BYTES // 2), (literal(0, I32), literal(1, I32))
+    header = Lanes(_XSAVE_HEADER // 2, (_XSAVE_BYTES - _XSAVE_HEADER) // 2)
+    image[0] = 0
+    builder().do(call_text("llvm.x86.xsave", "void", image, *only_x87))
+    with when(image[0].eq(_X87_DEFAULTS)):
+        image[header] = 0  # which says that the unit is as at the start
+        builder().do(call_text("llvm.x86.xrstor", "void", image, *only_x87))

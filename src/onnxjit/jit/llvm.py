@@ -13,7 +13,7 @@ from llvmlite.binding import ffi
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from onnxjit.jit.builder import Routine
-from onnxjit.jit.target import Target
+from onnxjit.jit.target import X86, Target
 from onnxjit.runtime.threads import available_cores, start_helpers
 
 _MOST_THREADS = 8
@@ -125,10 +125,11 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     _register_targets()
     if target.is_gpu:
         return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(target.cpu)
+    by_request = {"xsave"} if target.architecture == X86 else set()  # LLVM never chooses it
     return llvm.Target.from_triple(
         f"{target.architecture}-unknown-linux-gnu"
     ).create_target_machine(
-        features=",".join(f"+{feature}" for feature in sorted(target.features)),
+        features=",".join(f"+{feature}" for feature in sorted(target.features | by_request)),
         opt=2,
         reloc="pic",
         codemodel="small",

@@ -62,7 +62,7 @@ def plan_crossing(
     target: Target, choice: Choice, weights: Tensor, rows: Size, tap_depth: Size
 ) -> Crossing | None:
     """The columns of `weights` are its last axis."""
-    if not (target.has_spare_adders and weights.is_fixed and weights.dtype == T.F32):
+    if not (target.is_late_zen and weights.is_fixed and weights.dtype == T.F32):
         return None
     columns = dims.typical(weights.shape[-1])
     depth = dims.typical(weights.size) // columns

@@ -86,10 +86,10 @@ class Target:
         return self.features >= _BF16 and self.is_amd
 
     @property
-    def has_spare_adders(self) -> bool:
-        """Whether additions of floats run beside a full load of multiply-adds."""
-        is_late_zen = self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2")
-        return is_late_zen and self.features >= _AVX2
+    def is_late_zen(self) -> bool:
+        """Zen 3 or later, whose additions of floats run beside a full load of multiply-adds."""
+        is_named_so = self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2")
+        return is_named_so and self.features >= _AVX2
 
     @property
     def baseline(self) -> Target:

@@ -33,7 +33,7 @@ def write_c_library(program: Program, signature: Signature, target: k.Target, pa
         target.architecture,
         [
             program.code,
-            link(functions | support.routines(target.baseline)),
+            link(functions | support.routines(target.baseline, target.is_late_zen)),
             *features.probes(target),
         ],
         {WEIGHTS: program.data.data, CONSTANTS: memoryview(api.constants.contents)},
