@@ -39,8 +39,8 @@ def write(mode: Value) -> None:
 def release_x87() -> None:
     """Mark the x87 unit as unused, unless the thread has changed its settings. It takes XSAVE.
 
-    Python and NumPy touch that unit, and from then on a Zen keeps physical registers for it. With
-    those back, it looks further ahead in vector code.
+    Python and NumPy touch that unit. While it counts as in use, a Zen runs busy vector loops more
+    slowly, probably for want of physical registers.
     """
     image, only_x87 = stack(U16, _XSAVE_BYTES // 2), (literal(0, I32), literal(1, I32))
     header = Lanes(_XSAVE_HEADER // 2, (_XSAVE_BYTES - _XSAVE_HEADER) // 2)
