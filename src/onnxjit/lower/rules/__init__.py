@@ -24,6 +24,7 @@ from onnxjit.tensor.traversal import Rule, rewrite
 
 
 def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
+    block = siblings.merge_siblings(block, siblings.gains_on_a_cpu)
     first: list[Rule] = [
         algebra.one_hot_as_gather,
         algebra.compute_on_the_table,
@@ -46,7 +47,6 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
     ]
     if precision == "bf16" and target.has_fast_bfloats:
         second.append(partial(narrow.in_bfloats, target))
-    block = siblings.merge_siblings(block, siblings.gains_on_a_cpu)
     for rules in (first, second):
         block = rewrite(block, partial(first_that_applies, rules))
     last: list[Rule] = [
