@@ -76,6 +76,11 @@ def test_the_edges_of_exp(runnable_target):
     np.testing.assert_array_equal(exp([0, np.inf, -np.inf, np.nan]), [1, np.inf, 0, np.nan])
 
 
+def test_the_edges_of_sigmoid(runnable_target):
+    got = compiled("sigmoid", runnable_target)([-np.inf, -1e30, -89, 0, 18, 1e30, np.inf, np.nan])
+    np.testing.assert_array_equal(got, [0, 0, 0, 0.5, 1, 1, 1, np.nan])
+
+
 def test_erf_is_tighter_where_gelu_cancels(runnable_target):
     x = between(1.5, 4, 101)
     want = ON_ARRAYS["erf"](x)

@@ -42,6 +42,7 @@ _ALMOST_MINUS_HALF = 2**-25 - 0.5
 
 _EXP = (1.0, 1.00000596, 0.499870837, 0.1675549, 0.0390626453, 0.0116693694)
 _EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073395, 0.00967153441, 0.00132647005)
+_COTH = (2.0, 0.16666618, -0.00276598)
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 14))
 _LOG = (
     -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
@@ -76,7 +77,7 @@ def exp(x: Value) -> Value:
     exponent = fma(x, 1 / math.log(2), _ALMOST_MINUS_HALF) + (ROUNDER + 127)
     twos = exponent - (ROUNDER + 127)
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, x))
-    return polynomial(rest, _EXP) * (exponent.view(I32) << 23).view(F32)
+    return polynomial(rest, _EXP) * _power_of_two(exponent)
 
 
 def decay(x: Value) -> Value:
@@ -84,7 +85,7 @@ def decay(x: Value) -> Value:
     x = at_least(x, -88.0)
     exponent = fma(x, 1 / math.log(2), ROUNDER + 127)
     rest = fma(x, 1 / math.log(2), (ROUNDER + 127) - exponent)
-    return polynomial(rest, _EXP2) * (exponent.view(I32) << 23).view(F32)
+    return polynomial(rest, _EXP2) * _power_of_two(exponent)
 
 
 def log(x: Value) -> Value:
@@ -131,9 +132,16 @@ def tanh(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """Within 4 ULP, for normal results."""
-    small = exp(-absolute(x))
-    return select(x < 0, small, 1) / (1 + small)
+    """Within 3 ULP, for normal results.
+
+    `exp(-r)` is `(c - r) / (c + r)` for `c = r coth(r / 2)`, and shares the sigmoid's division.
+    """
+    x = at_least(at_most(x, 88.0), -89.0)
+    exponent = fma(x, -1 / math.log(2), ROUNDER + 127)
+    twos = exponent - (ROUNDER + 127)
+    rest = fma(twos, _LN2_LOW, fma(twos, _LN2_HIGH, x))
+    even = polynomial(rest * rest, _COTH)
+    return (even + rest) / fma(_power_of_two(exponent), even - rest, even + rest)
 
 
 def expm1(x: Value) -> Value:
@@ -173,6 +181,11 @@ def from_libm(name: str, *operands: Value) -> Value:
     for lane in range(first.lanes):
         result = with_lane(result, lane, call_for(first.dtype, name, *(x[lane] for x in spread)))
     return result
+
+
+def _power_of_two(exponent: Value) -> Value:
+    """Of a number that has had `ROUNDER + 127` added."""
+    return (exponent.view(I32) << 23).view(F32)
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
