@@ -94,6 +94,20 @@ def test_attention(check, name):
     assert "Attention" in compiled.kernels
 
 
+@pytest.mark.parametrize(("order", "copies"), [([2, 0, 1], 1), ([1, 0, 2], 0)])
+def test_layers_share_one_copy_of_a_bias_whose_heads_come_last(check, order, copies):
+    def layers(x, table):
+        def biased(scores):
+            return scores + T.expand(T.permute(table, order), scores.shape)
+
+        x = attend(x, x, x, biased)
+        return attend(x, x, x, biased)
+
+    table = f32(*(["n", "n", 3] if copies else ["n", 3, "n"]))
+    compiled = check(layers, f32("b", 3, "n", 12), table, sizes=sweep(b=[2], n=[0, 1, 37]))
+    assert compiled.kernels == ["Nest"] * copies + ["Attention"] * 2
+
+
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e32, -1e4])
 def test_keys_that_a_mask_hides(runnable_target, hidden):
     """Each image hides its keys from another place on; the last two hide all, or all but one."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.attention import AttentionGroups
-from onnxjit.fuse.graph import Demand
+from onnxjit.fuse.graph import Demand, is_expression
 from onnxjit.fuse.groups import Group
 from onnxjit.jit import Target
 from onnxjit.kernels import expr as E
@@ -23,6 +23,7 @@ from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import blocks_for_rounding, matrix_panels, product_with
 from onnxjit.tensor import Tensor
+from onnxjit.tensor.movement import Permute, View, base_of
 from onnxjit.tuning.cpu import Choice
 
 
@@ -79,6 +80,7 @@ def lower_attention(
     score_tile = Tile.fitting(target, product, key.extent, choice.vectors or 2)
     value_tile = Tile.fitting(target, product, column.extent)
 
+    _lay_biases_along_keys(storage, weights)
     reader = storage.reader()
     start = reader.load(queries, storage.stored(queries, Demand.ROWS), (*score_heads, row.entry, 0))
     score = reader.given[scorer] = E.Given(scorer.dtype, "score", (head, row, key))
@@ -105,6 +107,18 @@ def lower_attention(
         choice,
     )
     return reader.launch(with_caches(storage, reader, kernel))
+
+
+def _lay_biases_along_keys(storage: Storage, weights: Tensor) -> None:
+    """A bias by relative position is looked up with its heads last. All layers share the copy."""
+    terms = [weights]
+    for term in terms:
+        op, is_stored = term.op, storage.holds(term) or base_of(term) in storage.graph.weights
+        is_crosswise = isinstance(op, Permute) and op.order[-1] != term.rank - 1
+        if is_stored and is_crosswise and term.shape[-2:] == weights.shape[-2:]:
+            storage.stored(term, Demand.DENSE)
+        elif isinstance(op, View) or (is_expression(term) and not is_stored):
+            terms += [source for source in term.sources if source not in terms]
 
 
 def _matrix_index(matrices: Tensor, batch: Index, row: Symbol, column: Symbol) -> Index:
