@@ -39,6 +39,10 @@ TOKENS = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
         ("MurmurHash3", [TEXTS], {"seed": 7}),
         ("MurmurHash3", [codes(2, 3, dtype=np.int64)], {"positive": 0}),
         ("MurmurHash3", [X], {}),
+        ("GridSample", [CONV[0], normal(2, 4, 5, 2)], {"mode": "bilinear", "align_corners": 1}),
+        ("Trilu", [X, Fixed(1)], {"upper": 0}),
+        ("GatherND", [X, np.int32([[1, 2], [0, 1]])], {}),
+        ("Inverse", [normal(2, 4, 4) + 5 * np.eye(4, dtype=np.float32)], {}),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -55,6 +59,13 @@ def test_like_ort(op, inputs, attributes):
 )
 def test_the_sum_is_an_output(op, weights):
     assert_like_ort(*one_node(MS, op, [X, SKIP, *weights], outputs=["y", "", "", "sum"], dynamic=2))
+
+
+def test_a_singular_matrix_leaves_the_others_alone():
+    matrices = np.float32([[[1, 2], [2, 4]], [[2, 0], [0, 4]], [[np.nan, 0], [0, 1]]])
+    [inverses] = run(*one_node(MS, "Inverse", [matrices]))
+    assert np.isnan(inverses[[0, 2], 0, 0]).all()
+    np.testing.assert_array_equal(inverses[1], [[0.5, 0], [0, 0.25]])
 
 
 def test_simplified_layer_normalization_in_the_default_domain():

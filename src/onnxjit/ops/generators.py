@@ -16,6 +16,8 @@ from onnxjit.tensor import Array, Tensor
 Value = TypeVar("Value")
 
 
+@operator("MemcpyFromHost")
+@operator("MemcpyToHost")
 @operator("Identity")
 def identity(value: Value) -> Value:
     return value

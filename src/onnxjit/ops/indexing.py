@@ -10,7 +10,7 @@ from onnxjit.dims import Shape
 from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
 from onnxjit.ops.arithmetic import modulo
-from onnxjit.ops.registry import operator
+from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.tensor import Tensor
 
 
@@ -27,6 +27,7 @@ def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return T.gather(x, indices.shape, index)
 
 
+@operator("GatherND", domain=MICROSOFT)
 @operator("GatherND")
 def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     valid = int(0 <= batch_dims < min(x.rank, indices.rank))

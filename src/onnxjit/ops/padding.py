@@ -19,7 +19,7 @@ from onnxjit.ops.arguments import (
     scalar,
     sizes,
 )
-from onnxjit.ops.registry import operator
+from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.tensor import Tensor
 
 
@@ -105,6 +105,7 @@ _SOURCES = {"edge": _edge, "reflect": _reflect, "wrap": _wrap}
 """Where to read an axis of some size for a position that is at most `reach` outside it."""
 
 
+@operator("Trilu", domain=MICROSOFT)
 @operator("Trilu")
 def triangle(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     require_rank(x, 2, "the input", or_more=True)

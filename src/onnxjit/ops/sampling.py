@@ -17,13 +17,14 @@ from onnxjit.ops.arguments import (
 )
 from onnxjit.ops.convolution import conv, kernel_of
 from onnxjit.ops.interpolation import blending_type, interpolate, taps_around
-from onnxjit.ops.registry import operator
+from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.ops.windows import slides_over, space_of
 from onnxjit.tensor import Tensor
 
 _OLD_MODE_NAMES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
+@operator("GridSample", domain=MICROSOFT)
 @operator("GridSample", since=16)
 def grid_sample(
     x: Tensor,

@@ -55,6 +55,7 @@ def split_axis(
     return [T.narrow(x, axis, start, length) for start, length in zip(starts, parts, strict=False)]
 
 
+@operator("DynamicSlice")
 @operator("Slice", roles=roles.slicing)
 def slice_axes(
     x: Tensor,

@@ -26,6 +26,16 @@ def determinant(matrices: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.linalg.det(matrices))
 
 
+def inverse(matrices: NDArray[Any]) -> NDArray[Any]:
+    """A singular matrix gives NaN, and leaves the others alone."""
+    with np.errstate(all="ignore"):
+        is_singular = np.asarray(np.linalg.slogdet(matrices).sign == 0)[..., None, None]
+        identity = np.eye(matrices.shape[-1], dtype=matrices.dtype)
+        return np.where(
+            is_singular, np.nan, np.linalg.inv(np.where(is_singular, identity, matrices))
+        )
+
+
 def fourier(
     signal: NDArray[Any], length: NDArray[Any], *, inverse: bool, onesided: bool
 ) -> NDArray[Any]:
