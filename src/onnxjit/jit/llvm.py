@@ -125,7 +125,8 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     _register_targets()
     if target.is_gpu:
         return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(target.cpu)
-    by_request = {"xsave"} if target.architecture == X86 else set()  # LLVM never chooses it
+    # LLVM uses these only where it is asked to. An x86-64 without PREFETCHW does nothing for it.
+    by_request = {"xsave", "prfchw"} if target.architecture == X86 else set()
     return llvm.Target.from_triple(
         f"{target.architecture}-unknown-linux-gnu"
     ).create_target_machine(

@@ -107,9 +107,12 @@ class Pointer:
     def set_pointer(self, index: Integer, pointer: Pointer) -> None:
         builder().do(f"store {pointer}, {self.view(I64) + index}")
 
-    def prefetch(self) -> None:
-        """Start bringing this address, which need not be valid, into the L2 cache."""
-        settings = (literal(number, I32) for number in (0, 2, 1))
+    def prefetch(self, *, to_write: bool = False) -> None:
+        """Start bringing this address, which need not be valid, into the L2 cache.
+
+        `to_write` also takes it from other cores' caches, which a store would have to wait for.
+        """
+        settings = (literal(number, I32) for number in (int(to_write), 2, 1))
         builder().do(call_text("llvm.prefetch.p0", "void", self, *settings))
 
     @property

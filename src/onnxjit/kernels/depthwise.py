@@ -93,8 +93,8 @@ class Depthwise(Kernel):
 
     def _prefetch_results(self, point: Point, first: k.Integer) -> None:
         for number in range(self._run):
-            pixel = point.at({self.x: first + number})
-            prefetch_along(pixel, [self.store.target], (self.x, self.channel), point.lanes.width)
+            pixel, loops = point.at({self.x: first + number}), (self.x, self.channel)
+            prefetch_along(pixel, self.store.target, loops, point.lanes.width, to_write=True)
 
     def _find_inputs(self, point: Point, first: k.Integer) -> None:
         job, table = point.job, point.job.scratch(k.I64)

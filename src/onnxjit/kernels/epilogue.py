@@ -83,7 +83,8 @@ class Epilogue:
 
     def prefetch_row(self, point: Point, tile: Tile, first_column: k.Integer) -> None:
         store, start = self.store, point.at({self.column: first_column})
-        prefetch_along(start, [store.target, store.value], (self.row, self.column), tile.width)
+        prefetch_along(start, store.target, (self.row, self.column), tile.width, to_write=True)
+        prefetch_along(start, store.value, (self.row, self.column), tile.width)
 
     def prefetch_columns(self, point: Point, tile: Tile, first_column: k.Integer) -> None:
         """Start fetching what `emit` will read for each column, such as a bias."""
@@ -146,16 +147,15 @@ class Epilogue:
 
 
 def prefetch_along(
-    start: Point, values: Sequence[E.Expr], loops: Sequence[Symbol], length: int
+    start: Point, value: E.Expr, loops: Sequence[Symbol], length: int, *, to_write: bool = False
 ) -> None:
     """A run of each load that moves with all the `loops`, unless its index is data."""
-    known = frozenset().union(*(value.symbols for value in values))
-    for load in (load for value in values for load in E.loads(value)):
-        if set(loops) <= load.symbols <= known:
-            _prefetch_run(start, load, length)
+    for load in E.loads(value):
+        if set(loops) <= load.symbols <= value.symbols:
+            _prefetch_run(start, load, length, to_write)
 
 
-def _prefetch_run(start: Point, load: E.Load, length: int) -> None:
+def _prefetch_run(start: Point, load: E.Load, length: int, to_write: bool = False) -> None:
     address, size = start.address(load).view(k.U8), length * load.dtype.itemsize
     for line in (range if size <= _MOST_UNROLLED_BYTES else k.loop)(0, size, CACHE_LINE):
-        (address + line).prefetch()
+        (address + line).prefetch(to_write=to_write)

@@ -186,9 +186,7 @@ class Winograd(Kernel):
             for patch in self._patches.between(origin, start + count, stop + count):
                 for pixel in self._patches.new_inputs(patch):
                     loops = self.across.source, self.channel
-                    prefetch_along(
-                        pixel.at({self.channel: 0}), [self.source], loops, self._channels
-                    )
+                    prefetch_along(pixel.at({self.channel: 0}), self.source, loops, self._channels)
 
     def _transform_outputs(self, memory: k.Pointer) -> k.Value:
         """Returns a vector that is finite only if all of the results are."""
