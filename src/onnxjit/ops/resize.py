@@ -77,13 +77,13 @@ def _roles(site: roles.Site) -> roles.Roles:
         return found
     allows_last = rank == 4 and mode != "cubic" and site.integers("antialias") != [1]
     spaces = [{rank - 2, rank - 1}, *[{1, 2}] * allows_last]
-    stretched = _stretched_axes(site)
+    stretched = stretched_axes(site)
     return replace(
         found, allows=lambda order: any({order.index(a) for a in stretched} <= s for s in spaces)
     )
 
 
-def _stretched_axes(site: roles.Site) -> list[int]:
+def stretched_axes(site: roles.Site) -> list[int]:
     x, scales, [y] = site.inputs[0], site.setting("scales"), site.outputs
     assert x is not None
     if scales is None or scales.size == 0:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from onnxjit import tensor as T
 from onnxjit.optimize.editor import Editor
-from onnxjit.optimize.nodes import graph_of, has_one_reader, made_by, operand
+from onnxjit.optimize.nodes import NodeSite, graph_of, has_one_reader, made_by, operand
 from onnxjit.optimize.rules import Declined, Outcome, rule
 from onnxjit.tensor import Array
 
@@ -124,9 +124,7 @@ def pool_first(editor: Editor, node: ir.Node) -> Outcome:
     conv = made_by(node.inputs[0], "Conv")
     if conv is None or not (site := editor.site(conv)) or not (pool := editor.site(node)):
         return None
-    weights = editor.facts.tensor(conv.inputs[1])
-    is_plain = set(site.integers("strides") or []) <= {1} and not any(site.integers("pads") or [])
-    if weights is None or set(weights.shape[2:]) != {1} or not is_plain:
+    if not reads_one_pixel(site):
         return None
     if node.op_type == "AveragePool" and set(pool.integers("strides") or []) <= {1}:
         return None
@@ -135,7 +133,14 @@ def pool_first(editor: Editor, node: ir.Node) -> Outcome:
     is_padded = any(pool.integers("pads") or []) or "SAME" in (pool.text("auto_pad") or "")
     if is_padded and node.attributes.get_int("count_include_pad"):
         return Declined("the padding would take a share of the bias")
-    if weights.dtype not in (T.F32, T.F64):
+    if site.x.dtype not in (T.F32, T.F64):
         return Declined("the averages would be rounded to a short type")
     [averages] = editor.copy(node, {0: operand(conv)})
     return editor.copy(conv, {0: averages})
+
+
+def reads_one_pixel(conv: NodeSite) -> bool:
+    """Whether each pixel of its result comes from the one in the same place."""
+    weights = conv.inputs[1]
+    is_plain = set(conv.integers("strides") or []) <= {1} and not any(conv.integers("pads") or [])
+    return weights is not None and set(weights.shape[2:]) == {1} and is_plain

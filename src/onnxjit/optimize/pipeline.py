@@ -15,7 +15,7 @@ from onnxjit.graph.signature import FIRST_IR_WITH_DEFAULTS
 from onnxjit.graph.specialize import traced_inputs
 from onnxjit.ops import registry
 from onnxjit.ops.channels_last import LAYOUT_SENSITIVE
-from onnxjit.optimize import chains, convolutions, narrowing, redundancy
+from onnxjit.optimize import chains, convolutions, enlargements, narrowing, redundancy
 from onnxjit.optimize.editor import Editor
 from onnxjit.optimize.layout.arrange import arrange, ask_for_channels_last
 from onnxjit.optimize.nodes import is_standard, made_by
@@ -29,6 +29,7 @@ _FOR_THE_COMPILER = (
     redundancy.skip_round_trip,
     convolutions.fold_padding,
     convolutions.pool_first,
+    enlargements.convolve_first,
     narrowing.select_early,
 )
 """The compiler does on primitives what the other rules do, and without copying weights."""
@@ -55,8 +56,8 @@ def _simplifications() -> list[Rule]:
 
 def names() -> list[str]:
     """All that can be disabled."""
-    rules = (*_simplifications(), narrowing.select_early)
-    return [*(rule.name for rule in rules), TRANSPOSES, CHANNELS_LAST]
+    rules = (*_simplifications(), *_FOR_THE_COMPILER)
+    return [*dict.fromkeys(rule.name for rule in rules), TRANSPOSES, CHANNELS_LAST]
 
 
 def optimize_portably(model: Model, disabled: Collection[str] = ()) -> Report:
