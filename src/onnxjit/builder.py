@@ -54,7 +54,10 @@ class Builder:
             from onnxjit.providers.session import divide, hand_over
 
             self.division = divide(self._model, options)
-            self._give_tuning_results(self.division)
+            metadata = self.signature.metadata.custom_metadata_map
+            self.division.give_tuning_results(
+                settings.stored_results(options.config_entries, metadata)
+            )
             if self._may_stay_on_device:
                 self._backend = hand_over(self._model, self.division)
         optimize_for_session(self._model, source.origin, options)
@@ -108,13 +111,6 @@ class Builder:
         self._source.confirm_external_data()
         if feed is None:
             self.signature = replace(self.signature, outputs=inferred_outputs(self._model, traced))
-
-    def _give_tuning_results(self, division: Division) -> None:
-        metadata = self.signature.metadata.custom_metadata_map
-        for stored in settings.stored_results(self._options.config_entries, metadata):
-            if provider := division.providers.get(settings.provider_of(stored)):
-                with settings.reporting_misfits():
-                    provider.add_tuning_results(stored)
 
     def tune(self, feed: Feed, observer: Observer, *, speculate: bool = True) -> Winners:
         from onnxjit.autotune import autotune

@@ -137,10 +137,9 @@ class Programs(ProgramSet):
     def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
         from onnxjit.jit.target import default
 
-        for stored in results:
-            if provider := self._providers.get(settings.provider_of(stored)):
-                with program_set.compiling, settings.reporting_misfits(is_strict=is_strict):
-                    provider.add_tuning_results(stored)
+        if self._division:
+            with program_set.compiling:
+                self._division.give_tuning_results(results, is_strict=is_strict)
         own = (each for each in results if settings.provider_of(each) not in self._providers)
         self._add_winners(settings.winners_among(own, default().cpu, is_strict=is_strict))
 
