@@ -38,7 +38,7 @@ class Trimmed:
         self._ceilings = k.vector(times, k.F32) * (self._size / self.length)
         for _, x in whole.strides():
             count.value += k.select(self._is_outlier(x), k.literal(1, k.F32), 0)
-        outliers = sum_of_lanes(count)
+        self._count = outliers = sum_of_lanes(count)
         self.is_worth_trying = (outliers > 0) & (outliers * _DEPTH_PER_OUTLIER <= self.length)
 
     def strides(self) -> Iterator[tuple[k.Integer, k.Value]]:
@@ -50,13 +50,15 @@ class Trimmed:
 
     def outliers(self) -> Iterator[tuple[k.Value, k.Value]]:
         """Emit a loop over their positions and values."""
+        left = k.Variable(self._count)  # in case the caller changes its input during the run
         for position, x in self._whole.strides():
             lanes = k.Variable(k.lane_bits(self._is_outlier(x)))
             with k.forever() as leave_if:
-                leave_if(lanes.value.eq(0))
+                leave_if(lanes.value.eq(0) | left.value.eq(0))
                 lane = k.lowest_bit(lanes.value)
                 yield position + lane, x[lane]
                 lanes.value &= lanes.value - 1
+                left.value -= 1
 
     def _is_outlier(self, x: k.Value) -> k.Value:
         return k.absolute(x) > self._ceilings
