@@ -46,7 +46,8 @@ def assert_elements_close(got, want):
 
 def test_every_function_is_covered():
     assert set().union(
-        *FUNCTIONS.values(), {"where", "center", "to_byte", "from_half", "to_half"}
+        *FUNCTIONS.values(),
+        {"where", "center", "to_byte", "from_half", "to_half", "decay", "erfp1"},
     ) == set(ON_ARRAYS)
 
 
@@ -60,6 +61,17 @@ def test_functions(check, dtype):
 
     vector = Input(("n",), dtype)
     check(functions, vector, vector, feeds=[all_pairs(dtype)], agree=assert_elements_close)
+
+
+def test_the_parts_of_softmax_and_gelu(check):
+    def parts(x, wide):
+        return T.apply("erfp1", x), T.apply("decay", -abs(x)), T.apply("decay", -abs(wide))
+
+    def within_their_bounds(got, want):
+        np.testing.assert_allclose(got, want, 0, 6e-7, strict=True)
+
+    inputs, feed = [Input(("n",), dtype) for dtype in FLOATS], list(map(extremes, FLOATS))
+    check(parts, *inputs, feeds=[feed], agree=within_their_bounds)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
