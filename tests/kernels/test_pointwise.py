@@ -64,14 +64,13 @@ def test_functions(check, dtype):
 
 
 def test_the_parts_of_softmax_and_gelu(check):
-    def parts(x, wide):
-        return T.apply("erfp1", x), T.apply("decay", -abs(x)), T.apply("decay", -abs(wide))
+    def parts(x):
+        return T.apply("erfp1", x), T.apply("decay", -abs(x))
 
     def within_their_bounds(got, want):
         np.testing.assert_allclose(got, want, 0, 6e-7, strict=True)
 
-    inputs, feed = [Input(("n",), dtype) for dtype in FLOATS], list(map(extremes, FLOATS))
-    check(parts, *inputs, feeds=[feed], agree=within_their_bounds)
+    check(parts, Input(("n",), T.F32), feeds=[[extremes(T.F32)]], agree=within_their_bounds)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -11,6 +11,7 @@ from onnxjit.lower.rules.algebra import compute_on_the_table
 from onnxjit.lower.rules.approximations import (
     divide_by_multiplying,
     erf_plus_one,
+    exp_below_a_peak,
     only_approximated,
 )
 from onnxjit.lower.rules.groups import untranspose_groups, work_by_channel
@@ -88,6 +89,21 @@ def test_other_divisions_stay(function):
 )
 def test_only_erf_plus_one_is_approximated_as_a_whole(function, count):
     assert applications(erf_plus_one, checked(function, f32(5, 19))) == count
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [
+        (lambda x: T.softmax(x, 0), 1),
+        (lambda x: T.exp(x - T.reduce("max", x, [0, 1])), 1),
+        (lambda x: T.exp(x - T.reduce("min", x, [1])), 0),
+        (lambda x: T.exp(T.reduce("max", x, [1]) - x), 0),
+        (lambda x: T.exp(x - T.reduce("max", x * 0.5, [1])), 0),
+        (lambda x: T.softmax(T.cast(x, T.F64), 0), 0),
+    ],
+)
+def test_only_what_lies_below_its_own_peak_decays(function, count):
+    assert applications(exp_below_a_peak, checked(function, f32(5, 19))) == count
 
 
 def test_a_division_that_stays_is_exact():

@@ -116,7 +116,6 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "floor": partial(k.intrinsic, "floor"),
     "ceil": partial(k.intrinsic, "ceil"),
     "round": partial(k.intrinsic, "rint"),
-    "decay": partial(elementary.from_libm, "exp"),
     "tanh": elementary.wide_tanh,
     "sigmoid": lambda x: 1 / (1 + elementary.from_libm("exp", -x)),
 }

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from onnxjit.lower.storage import Storage
 
 
-COSTLY = frozenset({"erf", "erfp1", "exp", "log", "sigmoid", "tanh"})
+COSTLY = frozenset({"decay", "erf", "erfp1", "exp", "log", "sigmoid", "tanh"})
 """The functions that a signature names."""
 
 

@@ -14,7 +14,7 @@ from onnxjit.tensor import formulas
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, node
 from onnxjit.tensor.dtypes import BOOL, F64, OBJECT, Array, DType, is_float, limits
 from onnxjit.tensor.movement import normal_axis, reshape, squeeze
-from onnxjit.tensor.pointwise import apply
+from onnxjit.tensor.pointwise import exp
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum, "fmax": np.fmax}
 
@@ -75,7 +75,7 @@ def mean(x: Tensor, axes: Iterable[int], *, keepdims: bool = True) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
-    weights = apply("decay", x - reduce("fmax", x, [axis]))
+    weights = exp(x - reduce("fmax", x, [axis]))
     return weights * (1 / reduce("add", weights, [axis]))
 
 

@@ -30,6 +30,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
         algebra.compute_on_the_table,
         partial(approximations.divide_by_multiplying, approximations.only_approximated(block)),
         approximations.erf_plus_one,
+        approximations.exp_below_a_peak,
         groups.untranspose_groups,
         groups.work_by_channel,
         joins.simplify_joins(),

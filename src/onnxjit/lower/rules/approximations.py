@@ -11,7 +11,7 @@ from onnxjit.tensor.pointwise import Pointwise, is_call
 from onnxjit.tensor.reduction import Reduce
 from onnxjit.tensor.traversal import walk_block
 
-_APPROXIMATE = frozenset({"exp", "decay", "erf", "tanh", "sigmoid"})
+_APPROXIMATE = frozenset({"exp", "erf", "tanh", "sigmoid"})
 _CONTINUOUS = frozenset({"add", "sub", "mul", "where"})
 
 
@@ -47,3 +47,12 @@ def erf_plus_one(total: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
         if is_call(erf, "erf") and T.uniform_value(one) == 1:
             return T.expand(T.apply("erfp1", *erf.sources), total.shape)
     return None
+
+
+def exp_below_a_peak(power: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """As in a softmax. It cannot overflow, and the difference has been rounded already."""
+    if not (is_call(power, "exp") and power.dtype == T.F32 and is_call(sources[0], "sub")):
+        return None
+    x, peak = sources[0].sources
+    is_peak = isinstance(peak.op, Reduce) and peak.op.name in ("max", "fmax")
+    return T.apply("decay", *sources) if is_peak and peak.sources[0] is x else None
