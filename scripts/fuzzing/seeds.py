@@ -52,6 +52,24 @@ NETWORKS = {
             "scales": np.float32([1, 1, 2, 2]),
         },
     ),
+    "enlarged": (
+        """g (float[n,32,h,w] x) => (y) {
+        a = Resize<mode="linear">(x, , scales)  b = Resize(x, , scales)  c = Relu(b)
+        d = Concat<axis=1>(a, c)  y = Conv<strides=[1,1]>(d, k, bias) }""",
+        {"scales": np.float32([1, 1, 2, 2]), "k": floats(8, 64, 1, 1), "bias": floats(8)},
+    ),
+    "old layers": (
+        """g (float[n,3,h,w] x) => (y) {
+        a = ImageScaler<scale=0.5, bias=[1.0,2.0,3.0]>(x)  b = Crop<border=[1,0,2,0]>(a)
+        c = Crop<border=[1,1,0,0], scale=[4,4]>(b)  y = com.microsoft.Inverse(c) }""",
+        {},
+    ),
+    "relative bias": (
+        """g (float[n,2,t,8] x, float[t,t,2] bias) => (y) {
+        u = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, u)  b = Transpose<perm=[2,0,1]>(bias)
+        a = Add(s, b)  p = Softmax<axis=-1>(a)  y = MatMul(p, x) }""",
+        {},
+    ),
     "rectified": (
         """g (float[n,64,h,w] x) => (y) {
         a = Relu(x)  b = Conv<strides=[2,2], pads=[1,1,1,1]>(a, k)  c = Relu(b)
@@ -94,8 +112,9 @@ NETWORKS = {
         },
     ),
     "wide products": (
-        """g (float[n,4,w,208] x) => (y) { a = MatMul(x, k)  b = Add(a, bias)  y = Relu(b) }""",
-        {"k": floats(208, 384), "bias": floats(384)},
+        """g (float[n,4,w,208] x) => (y) {
+        s = Mul(x, gain)  a = MatMul(s, k)  b = Add(a, bias)  y = Gelu(b) }""",
+        {"gain": 1 + np.eye(208, dtype="f")[4] * 300, "k": floats(208, 384), "bias": floats(384)},
     ),
     "inverted residual": (
         """g (float[n,8,48,w] x) => (y) {

@@ -125,8 +125,9 @@ def _new_machine(target: Target) -> llvm.TargetMachine:
     _register_targets()
     if target.is_gpu:
         return llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(target.cpu)
-    # LLVM uses these only where it is asked to. An x86-64 without PREFETCHW does nothing for it.
-    by_request = {"xsave", "prfchw"} if target.architecture == X86 else set()
+    # LLVM uses these only where it is asked to. Haswell takes PREFETCHW for a NOP.
+    by_request = {"xsave"} if target.architecture == X86 else set()
+    by_request |= {"prfchw"} if "avx2" in target.features else set()
     return llvm.Target.from_triple(
         f"{target.architecture}-unknown-linux-gnu"
     ).create_target_machine(

@@ -135,9 +135,8 @@ def balance_row(row: Row, gauge: k.Pointer, keep: Callable[[k.Value], None]) -> 
     scale = k.at_most(_fourth_root(2 * gauge[_SURPLUS], sum_of_lanes(squares)), gauge[_SCALE_LIMIT])
     for position, x in row.strides():
         keep(copy := x * scale)
-        term = (
-            copy * gauge[k.Lanes(_USUAL_WEIGHTS + position, STRIDE)]
-        )  # 1 is as large as a surplus
+        # A term of 1 is as large as a surplus.
+        term = copy * gauge[k.Lanes(_USUAL_WEIGHTS + position, STRIDE)]
         square = term * term
         worth.value += k.at_most(square, _FULL_SQUARE)
         peak.value = k.at_least(square, peak.value)

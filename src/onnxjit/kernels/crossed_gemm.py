@@ -90,9 +90,7 @@ class CrossedGemm(MatrixKernel):
         rows = self._sorting(job, columns[2 * tile.width].eq(0))
         crossed = rows.count
         self.epilogue.prefetch_columns(point, tile, panel * tile.width)
-        with k.when(
-            job.size(THREADS) > 1
-        ):  # another core may have been the last to use that memory
+        with k.when(job.size(THREADS) > 1):  # another core may hold those lines
             self.epilogue.prefetch(point, tile, start, count, panel * tile.width)
         with k.when(crossed > 0):
             self._cross(point.at({self.epilogue.row: start}), rows, panel, count, sums)
