@@ -55,9 +55,8 @@ class Builder:
 
             self.division = divide(self._model, options)
             metadata = self.signature.metadata.custom_metadata_map
-            self.division.give_tuning_results(
-                settings.stored_results(options.config_entries, metadata)
-            )
+            stored = settings.stored_results(options.config_entries, metadata)
+            settings.hand_out(stored, self.division.providers)
             if self._may_stay_on_device:
                 self._backend = hand_over(self._model, self.division)
         optimize_for_session(self._model, source.origin, options)

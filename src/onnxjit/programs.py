@@ -137,9 +137,8 @@ class Programs(ProgramSet):
     def add_tuning_results(self, results: Sequence[Any], *, is_strict: bool) -> None:
         from onnxjit.jit.target import default
 
-        if self._division:
-            with program_set.compiling:
-                self._division.give_tuning_results(results, is_strict=is_strict)
+        with program_set.compiling:
+            settings.hand_out(results, self._providers, is_strict=is_strict)
         own = (each for each in results if settings.provider_of(each) not in self._providers)
         self._add_winners(settings.winners_among(own, default().cpu, is_strict=is_strict))
 

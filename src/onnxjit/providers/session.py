@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import pkgutil
 import warnings
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -30,7 +28,6 @@ from onnxjit.providers.partitioner import NO_FALLBACK, Ledger, Partitioner
 from onnxjit.providers.policy import Policy
 from onnxjit.providers.settings import Settings
 from onnxjit.providers.survey import Survey
-from onnxjit.tuning.settings import provider_of, reporting_misfits
 
 _FOLDING = (redundancy.drop_unused, redundancy.fold_constants, redundancy.inline_constant_if)
 
@@ -43,13 +40,6 @@ class Division:
     """One for each partition, and then one for all that is left to the CPU."""
     leaves_work: bool
     """Whether any of the CPU's nodes has code to run."""
-
-    def give_tuning_results(self, results: Iterable[Any], *, is_strict: bool = False) -> None:
-        """Each provider gets its own. The others are left for the CPU."""
-        for stored in results:
-            if provider := self.providers.get(provider_of(stored)):
-                with reporting_misfits(is_strict=is_strict):
-                    provider.add_tuning_results(stored)
 
 
 def divide(model: Model, options: SessionOptions) -> Division:

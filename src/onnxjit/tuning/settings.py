@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from onnxjit import errors
 from onnxjit.environment import CPU_PROVIDER, providers_before_cpu
@@ -59,13 +59,27 @@ def winners_among(results: Iterable[Any], cpu: str, *, is_strict: bool = False) 
     """Results that do not fit are reported: with a warning, or strictly with an error."""
     found = []
     for stored in results:
-        with reporting_misfits(is_strict=is_strict):
+        with _reporting_misfits(is_strict=is_strict):
             found.append(format_for(cpu).read(stored))
     return merged(*found)
 
 
+class TunedProvider(Protocol):
+    def add_tuning_results(self, results: Any, /) -> None: ...
+
+
+def hand_out(
+    results: Iterable[Any], providers: Mapping[str, TunedProvider], *, is_strict: bool = False
+) -> None:
+    """Each provider gets its own. The others are left for the CPU."""
+    for stored in results:
+        if provider := providers.get(provider_of(stored)):
+            with _reporting_misfits(is_strict=is_strict):
+                provider.add_tuning_results(stored)
+
+
 @contextmanager
-def reporting_misfits(*, is_strict: bool = False) -> Iterator[None]:
+def _reporting_misfits(*, is_strict: bool = False) -> Iterator[None]:
     try:
         yield
     except errors.InvalidArgument as problem:
