@@ -18,12 +18,14 @@ CONSTANTS = {
     "channels_and_space": np.int64([12, 32, 8]),
     "roi": np.float32([0, 0, -0.5, 0, 1, 1, 1, 1]),
     "w": floats(5, 32, 1, 1),
+    "w38": floats(5, 38, 1, 1),
     "w64": floats(5, 64, 1, 1),
     "w70": floats(5, 70, 1, 1),
     "w3x3": floats(5, 32, 3, 3),
     "grouped": floats(4, 16, 1, 1),
     "infinite": np.full((5, 32, 1, 1), np.inf, np.float32),
     "b": floats(5),
+    "zero": np.float32(0),
 }
 
 
@@ -88,4 +90,19 @@ def test_pieces_of_a_join(pieces, weights):
     ],
 )
 def test_where_it_must_not_apply(body):
+    assert times_applied(body) == 0
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside"),
+    [
+        ("", "z = Conv(up, w)"),
+        ("joined = Concat<axis=1>(large, up, large)", "z = Conv(joined, w38)"),
+    ],
+)
+def test_a_resize_does_not_move_into_a_branch(outside, inside):
+    body = f"""up = Resize(x, , twice)  {outside}
+        peak = ReduceMax<keepdims=0>(x)  is_positive = Greater(peak, zero)
+        y = If<then_branch=yes () => (float[?,?,?,?] z) {{ {inside} }},
+            else_branch=no () => (float[?,?,?,?] v) {{ v = Identity(large) }}>(is_positive)"""
     assert times_applied(body) == 0

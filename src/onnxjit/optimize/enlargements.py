@@ -27,7 +27,8 @@ def convolve_first(editor: Editor, conv: ir.Node) -> Outcome:
     if site is None or not reads_one_pixel(site) or conv.attributes.get_int("group", 1) != 1:
         return None
     pieces = _pieces(editor, operand(conv))
-    resizes = {n: found for n, (x, _) in enumerate(pieces) if (found := _enlarging(editor, x))}
+    found = (_enlarging(editor, x) if x.graph is graph else None for x, _ in pieces)
+    resizes = {n: resize for n, resize in enumerate(found) if resize}
     if not resizes:
         return None
     weights = editor.facts.constant(conv.inputs[1])
@@ -66,11 +67,10 @@ def _enlarging(editor: Editor, value: ir.Value) -> NodeSite | None:
     """The Resize that makes this value for one reader, if it only blends neighbouring pixels."""
     node = made_by(value, "Resize", "Upsample")
     site = editor.site(node) if node and has_one_reader(value) else None
-    if site is None or next(iter(value.uses())).node.graph is not site.node.graph:
+    if site is None:
         return None
-    is_plain = (site.text("keep_aspect_ratio_policy") or "stretch") == "stretch" and not (
-        site.text("coordinate_transformation_mode") or ""
-    ).startswith("tf_")
+    is_plain = site.text("keep_aspect_ratio_policy") in (None, "stretch")
+    is_plain &= not (site.text("coordinate_transformation_mode") or "").startswith("tf_")
     [large], small = site.outputs, site.x
     gains = dims.typical(small.shape[1]) >= _LEAST_CHANNELS
     gains &= dims.typical(large.size) >= 2 * dims.typical(small.size)
