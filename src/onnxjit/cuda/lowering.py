@@ -23,7 +23,7 @@ from onnxjit.lower.placement import Weights, weight_buffer
 from onnxjit.lower.reader import Reader
 from onnxjit.lower.steps import Launch, Procedure
 from onnxjit.tensor import Block, Tensor
-from onnxjit.tensor.contraction import Contraction, Conv
+from onnxjit.tensor.contraction import Conv, MatMul
 from onnxjit.tensor.control import Result
 from onnxjit.tensor.core import Parameter, Sizes
 from onnxjit.tensor.measure import Measure
@@ -40,7 +40,7 @@ def obstacle(tensor: Tensor) -> str | None:
     if isinstance(tensor.op, Measure):
         is_formula = isinstance(tensor.sources[0].op, Sizes)
         return None if is_formula else "it takes a size from data"
-    if isinstance(tensor.op, Contraction):
+    if isinstance(tensor.op, MatMul | Conv):
         return None if T.is_float(tensor.dtype) else "it multiplies matrices of integers"
     if isinstance(tensor.op, Result):
         return obstacle(tensor.sources[0])

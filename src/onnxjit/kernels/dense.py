@@ -18,12 +18,20 @@ K = TypeVar("K", bound="type[DenseKernel[Any]]")
 
 @dataclass(frozen=True)
 class DenseKernel(Kernel, Generic[Op]):
-    """Its slots are the sources, the result, and then its tables. Any size may be 0."""
+    """Its slots are the sources, the results, and then its tables. Any size may be 0."""
 
     op: Op
     sources: tuple[TensorType, ...]
-    result: TensorType
+    results: tuple[TensorType, ...]
     target: k.Target
+
+    @property
+    def result(self) -> TensorType:
+        return self.results[0]
+
+    @property
+    def result_slots(self) -> range:
+        return range(len(self.sources), len(self.sources) + len(self.results))
 
     def tables(self) -> Sequence[Array]:
         """Constant arrays that the kernel reads."""
@@ -32,11 +40,11 @@ class DenseKernel(Kernel, Generic[Op]):
     def source(self, job: Job, number: int) -> k.Pointer:
         return job.buffer(number, self.sources[number].dtype)
 
-    def destination(self, job: Job) -> k.Pointer:
-        return job.buffer(len(self.sources), self.result.dtype)
+    def destination(self, job: Job, number: int = 0) -> k.Pointer:
+        return job.buffer(self.result_slots[number], self.results[number].dtype)
 
     def table(self, job: Job, number: int, dtype: k.DType) -> k.Pointer:
-        return job.buffer(len(self.sources) + 1 + number, dtype)
+        return job.buffer(self.result_slots.stop + number, dtype)
 
 
 DENSE_KERNELS: dict[type[Primitive], type[DenseKernel[Any]]] = {}

@@ -78,12 +78,12 @@ class Gemm(MatrixKernel):
         stop: k.Integer,
     ) -> None:
         """`start` and `stop` count tiles within the block of rows."""
-        job, tile, rows = point.job, self.tile, point.job.size(self._rows)
+        job, tile, rows = point.job, self.tile, self._rows_sharing_weights(point.job, block)
         table, all_taps = self._table(job), job.size(self.tap.extent)
         scratch = job.scratch(k.U8, self._pointers_offset + self._pointers_bytes)
         if not self._is_resident:
             self.epilogue.prefetch_columns(point, tile, panel * tile.width)
-        for slab in self._slabs(point, panel, self._slab, scratch):
+        for slab in self._slabs(point, panel, self._slab, scratch, rows=rows):
             weights = self.right.fetch(point, tile, slab)
             is_first = k.as_value(slab.first_tap + slab.first_step).eq(0)
             is_last = k.as_value(slab.first_tap + slab.taps).eq(all_taps)
@@ -128,6 +128,9 @@ class Gemm(MatrixKernel):
                         point, tile, whole, point.size(self.batch * self._panels) + panel
                     )
                     self.epilogue.emit(point, sums, tile, first_row, height, panel * tile.width)
+
+    def _rows_sharing_weights(self, job: Job, block: tuple[k.Integer, k.Integer]) -> k.Integer:
+        return job.size(self._rows)
 
     def _next_block(self, point: Point, slab: Slab, entry: k.Pointer, panel: k.Integer) -> Ahead:
         """The rows of these tiles' successors."""

@@ -28,7 +28,7 @@ class Slab:
     steps: k.Integer
     columns: Span
     rows: k.Integer
-    """Of the whole product."""
+    """How many use these weights."""
     scratch: k.Pointer
 
 

@@ -98,8 +98,9 @@ class MatrixKernel(Kernel):
         cut: Cut,
         scratch: k.Pointer,
         shape: tuple[Size, Size] | None = None,
+        rows: k.Integer | None = None,
     ) -> Iterator[Slab]:
-        """`shape` regroups the panel's taps and steps."""
+        """`shape` regroups the panel's taps and steps. `rows` use it, if not all do."""
         job, column, width = point.job, self.epilogue.column, self.tile.width
         taps, steps = map(job.size, shape or (self.tap.extent, self._steps))
         most_taps, most_steps = cut
@@ -114,7 +115,7 @@ class MatrixKernel(Kernel):
                     first_step=first_step,
                     steps=k.smaller(most_steps, steps - first_step),
                     columns=columns,
-                    rows=job.size(self.epilogue.row.extent),
+                    rows=job.size(self._rows) if rows is None else rows,
                     scratch=scratch,
                 )
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from onnxjit import dims
 from onnxjit.fuse.attention import AttentionGroups, find_attention
 from onnxjit.fuse.graph import Demand, Graph, is_expression, typical_size
 from onnxjit.fuse.groups import Group, find_groups
@@ -53,7 +52,7 @@ class Lowering:
         self.graph = Graph(block)
         self.groups, self.attention = self._fuse()
         self.storage = Storage(self.graph, self.groups, weights, tuner, checks)
-        self.exchanges: dict[Tensor, S.Exchange] = {}
+        self.compounds: dict[Tensor, list[S.Buffer]] = {}
 
     def procedure(self) -> S.Procedure:
         storage = self.storage
@@ -132,33 +131,37 @@ class Lowering:
     def _opaque(self, tensor: Tensor) -> None:
         storage, op = self.storage, tensor.op
         if isinstance(op, Result):
-            result = self.exchanges[tensor.sources[0]].results[op.position]
-            storage.placements[tensor] = in_order(result.buffer, tensor.shape)
+            buffer = self.compounds[tensor.sources[0]][op.position]
+            storage.placements[tensor] = in_order(buffer, tensor.shape)
             return
         sources = list(map(storage.dense, tensor.sources))
         if isinstance(op, Measure):
             storage.steps.append(S.ReadSizes(tensor.origin, sources, [], op.defines))
-        elif isinstance(op, Compound):
-            self.exchanges[tensor] = self._exchange(op, tensor.origin, sources)
-            storage.steps.append(self.exchanges[tensor])
+        elif not isinstance(op, Compound):
+            [buffer] = self._launch(tensor, sources, [TensorType(tensor.shape, tensor.dtype)])
+            storage.placements[tensor] = in_order(buffer, tensor.shape)
+        elif type(op) in DENSE_KERNELS:
+            self.compounds[tensor] = self._launch(tensor, sources, op.types)
         else:
-            *types, result_type = (
-                TensorType(t.shape, machine_dtype(t.dtype)) for t in (*tensor.sources, tensor)
-            )
-            kernel = DENSE_KERNELS[type(op)](op, tuple(types), result_type, self.target)
-            placement = storage.placements[tensor] = in_order(new_buffer(tensor), tensor.shape)
-            operands = (
-                *(s.buffer for s in sources),
-                placement.buffer,
-                *map(weight_buffer, kernel.tables()),
-            )
-            storage.steps.append(S.Launch(kernel, operands, (tensor.origin,)))
+            storage.steps.append(exchange := self._exchange(op, tensor.origin, sources))
+            self.compounds[tensor] = [result.buffer for result in exchange.results]
+
+    def _launch(
+        self, tensor: Tensor, sources: Sequence[S.Dense], results: Sequence[TensorType]
+    ) -> list[S.Buffer]:
+        """Run a dense kernel, and return the buffers of its results."""
+        read, written = (
+            tuple(TensorType(x.shape, machine_dtype(x.dtype)) for x in arrays)
+            for arrays in (sources, results)
+        )
+        kernel = DENSE_KERNELS[type(tensor.op)](tensor.op, read, written, self.target)
+        buffers = [S.Buffer(S.Home.ARENA, result.nbytes) for result in results]
+        operands = (*(s.buffer for s in sources), *buffers, *map(weight_buffer, kernel.tables()))
+        self.storage.steps.append(S.Launch(kernel, operands, (tensor.origin,)))
+        return buffers
 
     def _exchange(self, op: Compound, origin: str, sources: list[S.Dense]) -> S.Exchange:
-        results = [
-            S.Dense(S.Buffer(S.Home.GIVEN, dims.product(shape) * dtype.itemsize), shape, dtype)
-            for shape, dtype in op.types
-        ]
+        results = [S.Dense(S.Buffer(S.Home.GIVEN, each.nbytes), *each) for each in op.types]
         common = origin, sources, results, op.defines
         storage = self.storage
 

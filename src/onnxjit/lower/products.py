@@ -14,6 +14,7 @@ from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed, Packed, Panels
 from onnxjit.kernels.products import Product
+from onnxjit.kernels.routed_gemm import RoutedGemm
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.caches import with_caches
 from onnxjit.lower.epilogue import lower_epilogue
@@ -29,21 +30,24 @@ from onnxjit.tuning.cpu import Choice
 
 def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Target) -> Launch:
     product = group.path[0]
-    left, right = product.sources
-    batch_shape, row_shape = right.shape[:-2], product.shape[right.rank - 2 : -1]
+    left, right, *routes = product.sources
+    batch_shape = right.shape[:-2]
+    row_shape = product.shape[0 if routes else len(batch_shape) : -1]
     batch, row = (
         dims.counter("batch", dims.product(batch_shape)),
         dims.counter("row", dims.product(row_shape)),
     )
     depth, column = dims.counter("depth", right.shape[-2]), dims.counter("column", right.shape[-1])
     matrix = dims.unflatten_index(batch, batch_shape)
-    rows = (*matrix, *dims.unflatten_index(row, row_shape))
+    rows = (*(() if routes else matrix), *dims.unflatten_index(row, row_shape))
     tap, reader = dims.counter("tap", 1), storage.reader()
 
     def gemm(tile: Tile, source: Rows, panels: Panels) -> Gemm:
+        first_route = [reader.load(r, storage.stored(r, Demand.DENSE), (0,)) for r in routes]
         at, loops = (*rows, column.entry), (batch, row, column)
         epilogue = lower_epilogue(storage, reader, group, at, loops, tile.lanes)
-        return Gemm(tile, batch, tap, depth, source, panels, epilogue, choice)
+        plain = Gemm(tile, batch, tap, depth, source, panels, epilogue, choice)
+        return plain.recast(RoutedGemm, routes=first_route[0]) if routes else plain
 
     if blocks := blocks_for_rounding(product, target):
         tile = Tile.fitting(target, blocks.format, column.extent, choice.vectors)
@@ -53,7 +57,7 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
     factors = Factors(left, right, depth.extent)
     plan = plan_product(tile, choice, factors, row.extent, is_batched=bool(batch_shape))
     tile, right = plan.tile, plan.weights
-    if not batch_shape and suits_a_prologue(storage, left):
+    if (routes or not batch_shape) and suits_a_prologue(storage, left):
         source = computed_rows(reader, left, rows, depth)
     else:
         source = stored_rows(storage, reader, left, (*rows, 0), run_of(row_shape))
@@ -61,7 +65,8 @@ def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Targ
         panels = matrix_panels(reader, tile, right, row.extent, may_compress=plan.may_compress)
     else:
         panels = Computed(reader.read(right, (*matrix, depth.entry, column.entry)), tap, depth)
-    return reader.launch(plan.kernel(gemm(tile, source, panels), reader))
+    kernel = gemm(tile, source, panels)
+    return reader.launch(kernel if routes else plan.kernel(kernel, reader))
 
 
 def lower_attention(

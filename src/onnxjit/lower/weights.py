@@ -18,7 +18,7 @@ from onnxjit.lower.placement import weight_buffer
 from onnxjit.lower.quantized import Quantized, as_quantized
 from onnxjit.lower.reader import Reader
 from onnxjit.tensor import Array, DType, Tensor
-from onnxjit.tensor.contraction import MatMul
+from onnxjit.tensor.contraction import MatMul, RoutedMatMul
 from onnxjit.tensor.traversal import evaluate_fixed
 
 _LEAST_WORTH_COMPRESSING = 1 << 16
@@ -44,7 +44,7 @@ def matrix_panels(
     reader: Reader, tile: Tile, matrix: Tensor, rows: dims.Size, *, may_compress: bool
 ) -> Panels:
     is_large = dims.typical(matrix.size) >= _LEAST_WORTH_COMPRESSING
-    may_compress &= matrix.dtype == T.F32 and matrix.rank == 2 and is_large
+    may_compress &= matrix.dtype == T.F32 and is_large
     if may_compress and (blocks := WeightBlocks.of(matrix, tile.target)):
         return Compressed(blocks.slot(reader, tile.width), blocks.format)
     weights = evaluate_fixed(matrix)
@@ -59,7 +59,8 @@ def matrix_panels(
 def blocks_for_rounding(product: Tensor, target: Target) -> WeightBlocks | None:
     """The weights of a product whose rows should be rounded to bytes."""
     weights = product.sources[1]
-    if not (product.op == MatMul(may_round=True) and weights.is_fixed and weights.size != 0):
+    may_round = isinstance(product.op, MatMul | RoutedMatMul) and product.op.may_round
+    if not (may_round and weights.is_fixed and weights.size != 0):
         return None
     blocks = WeightBlocks.of(weights, target)
     rounded = blocks and RoundedBlocks.replacing(blocks.format, target)
@@ -72,10 +73,11 @@ def _may_be_few(rows: dims.Size) -> bool:
 
 def _block_depth(quantized: Quantized, matrix: Tensor) -> int | None:
     """The longest run of the depth that always shares its scale and its zero point."""
-    depth, columns = map(dims.typical, matrix.shape)
+    depth, columns = map(dims.typical, matrix.shape[-2:])
     for block in (n for n in range(_LONGEST_BLOCK, 15, -8) if depth % n == 0):
         inside = dims.counter("inside", block)
         index = (
+            *dims.counters(matrix.shape[:-2]),
             dims.counter("block", depth // block) * block + inside,
             dims.counter("column", columns),
         )
@@ -88,7 +90,7 @@ def _block_depth(quantized: Quantized, matrix: Tensor) -> int | None:
 
 @dataclass(frozen=True)
 class WeightBlocks:
-    """A matrix of signed codes, with a row of scales and of zero points for each block."""
+    """Matrices of signed codes, with a row of scales and of zero points for each block."""
 
     codes: Array
     scales: Array
@@ -97,7 +99,7 @@ class WeightBlocks:
 
     @staticmethod
     def of(matrix: Tensor, target: Target) -> WeightBlocks | None:
-        quantized = as_quantized(matrix) if matrix.dtype == T.F32 and matrix.rank == 2 else None
+        quantized = as_quantized(matrix) if matrix.dtype == T.F32 else None
         if quantized is None or not (block := _block_depth(quantized, matrix)):
             return None
         codes = quantized.array(quantized.codes)
@@ -106,11 +108,13 @@ class WeightBlocks:
         middle = least + 8 if bits == 4 else 128 * (codes.dtype == T.U8)
         signed = codes.view(np.uint8) - np.uint8(middle % 256)
         scale = T.constant(1, T.F32) if quantized.scale is None else quantized.scale
-        shape = (len(codes) // block, codes.shape[1])
+        shape = (*codes.shape[:-2], codes.shape[-2] // block, codes.shape[-1])
 
         def of_each_block(part: Tensor) -> Array:
-            reads = T.remap(part, shape, lambda i: quantized.read(part, (i[0] * block, i[1])))
-            return evaluate_fixed(reads)
+            def first_of_block(index: dims.Index) -> dims.Index:
+                return quantized.read(part, (*index[:-2], index[-2] * block, index[-1]))
+
+            return evaluate_fixed(T.remap(part, shape, first_of_block))
 
         scales, zero_points = of_each_block(scale), of_each_block(quantized.zero_point)
         zero_points = zero_points.astype(T.I32) - middle
@@ -119,8 +123,11 @@ class WeightBlocks:
         return WeightBlocks(signed.view(np.int8), scales, zero_points, blocks)
 
     def slot(self, reader: Reader, width: int) -> int:
-        array = self.format.pack_blocks(self.codes, self.scales, self.zero_points, width)
-        return reader.slot(weight_buffer(array))
+        matrices = [
+            self.format.pack_blocks(self.codes[n], self.scales[n], self.zero_points[n], width)
+            for n in np.ndindex(self.codes.shape[:-2])
+        ]
+        return reader.slot(weight_buffer(np.stack(matrices)))
 
 
 def _shortest_float(array: Array, target: Target) -> DType:

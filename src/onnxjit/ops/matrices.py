@@ -7,6 +7,7 @@ from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_rank
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
+from onnxjit.tensor.routing import Routes
 
 
 @operator("MatMul", roles=roles.multiplying)
@@ -43,17 +44,12 @@ def gemm(
 def grouped_matmul(
     x: Tensor, weights: Tensor, groups: Tensor, bias: Tensor | None = None, *, transB: int = 0
 ) -> Tensor:
-    """A reduction over a gather, which never copies the matrices that it selects."""
     require_rank(x, 2, "the input")
     require_rank(weights, 3, "the weights")
     require_rank(groups, 2, "the group indices")
-    weights = transposed(weights) if transB else weights
-    T.require_equal(x.shape[0], groups.shape[0], "the rows of the input and of the indices")
-    T.require_equal(x.shape[1], weights.shape[1], "the depths of the input and of the weights")
-    working = T.computed(x.dtype)
-    terms = T.cast(T.unsqueeze(x, 1, 3), working) * T.cast(T.take(weights, groups, 0), working)
-    y = T.cast(T.reduce("add", terms, [2], keepdims=False), x.dtype)
-    return y if bias is None else y + T.expand(T.take(bias, groups, 0), y.shape)
+    routes = Routes(groups, weights.shape[0])
+    y = routes.multiply(routes.send(x), transposed(weights) if transB else weights, bias)
+    return routes.bring_back(y)
 
 
 def transposed(x: Tensor) -> Tensor:

@@ -45,9 +45,9 @@ def prerequisites(steps: Sequence[Step]) -> list[set[int]]:
 def writes(step: Step) -> list[Buffer]:
     if not isinstance(step, Launch):
         return [result.buffer for result in step.results]
-    if (slot := _result_slot(step.kernel)) is None:
+    if not (slots := _result_slots(step.kernel)):
         return [buffer for buffer in step.buffers if buffer.home is Home.ARENA]
-    results = (step.operands[n] for n in (slot, *(copy.slot for copy in _copies(step.kernel))))
+    results = (step.operands[slot] for slot in slots)
     return [result for result in results if isinstance(result, Buffer)]
 
 
@@ -118,10 +118,10 @@ def _copies(kernel: Kernel) -> list[E.Store]:
     return [past.copy for past in pasts if past]
 
 
-def _result_slot(kernel: Kernel) -> int | None:
+def _result_slots(kernel: Kernel) -> Sequence[int]:
     if store := _store(kernel):
-        return store.slot
-    return len(kernel.sources) if isinstance(kernel, DenseKernel) else None
+        return [each.slot for each in (store, *_copies(kernel))]
+    return kernel.result_slots if isinstance(kernel, DenseKernel) else ()
 
 
 def _slots_read_outside(store: E.Store, kernel: Kernel) -> set[int]:

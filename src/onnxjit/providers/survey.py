@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -12,7 +11,7 @@ from onnxjit import dims
 from onnxjit.graph.order import Scheduler, subgraphs_of
 from onnxjit.optimize.editor import Editor
 from onnxjit.tensor import Tensor
-from onnxjit.tensor.contraction import Conv, MatMul
+from onnxjit.tensor.contraction import Contraction
 from onnxjit.tensor.control import Loop
 from onnxjit.tensor.core import Sizes
 from onnxjit.tensor.pointwise import Pointwise
@@ -99,10 +98,8 @@ def _symbols(tensors: Iterable[Tensor]) -> Iterator[dims.Symbol]:
 def _operations(tensor: Tensor) -> int:
     size = dims.typical(tensor.size)
     match tensor.op:
-        case MatMul():
-            return 2 * size * dims.typical(tensor.sources[0].shape[-1])
-        case Conv():
-            return 2 * size * math.prod(map(dims.typical, tensor.sources[1].shape[:-1]))
+        case Contraction():
+            return 2 * size * dims.typical(tensor.op.terms(tensor.sources[1].shape))
         case Reduce():
             return dims.typical(tensor.sources[0].size)
         case Loop(body=body):

@@ -12,6 +12,7 @@ from onnxjit import dims, errors
 from onnxjit.dims import Index, Shape, Size
 from onnxjit.tensor.core import Evaluation, Primitive, Tensor, constant, node
 from onnxjit.tensor.dtypes import F64, I32, Array, is_float, is_integer
+from onnxjit.tensor.indexing import bounded
 from onnxjit.tensor.movement import (
     broadcast_shapes,
     expand,
@@ -47,6 +48,23 @@ class MatMul(Contraction):
     def evaluate(self, at: Evaluation, /, left: Array, right: Array) -> Array:
         wide = F64 if is_float(at.dtype) else at.dtype
         return np.asarray(left.astype(wide) @ right.astype(wide)).astype(at.dtype)
+
+
+@dataclass(frozen=True)
+class RoutedMatMul(Contraction):
+    """[M, K] by [G, K, N]. The third source has `Bounded` indices: the matrix of each row."""
+
+    may_round: bool
+    """As for `MatMul`."""
+
+    def terms(self, right: Shape) -> Size:
+        return right[-2]
+
+    def evaluate(self, at: Evaluation, /, left: Array, right: Array, routes: Array) -> Array:
+        result = np.empty(at.shape, at.dtype)
+        for route in np.unique(routes):
+            result[routes == route] = MatMul().evaluate(at, left[routes == route], right[route])
+        return result
 
 
 @dataclass(frozen=True)
@@ -117,6 +135,17 @@ def matmul(left: Tensor, right: Tensor, *, may_round: bool = False) -> Tensor:
     return _contract(MatMul(may_round), [left, right], shape)
 
 
+def routed_matmul(left: Tensor, right: Tensor, routes: Tensor, *, may_round: bool) -> Tensor:
+    """See `RoutedMatMul`. It is fast if rows with one route are neighbours."""
+    _require_one_dtype(left, right)
+    (rows, depth), (matrices, wanted, columns) = left.shape, right.shape
+    require(dims.equal(depth, wanted), "cannot multiply ", left.shape, " by ", right.shape)
+    if 0 in (*left.shape, *right.shape):
+        return full((rows, columns), 0, left.dtype)
+    sources = [expand(left, (rows, wanted)), right, bounded(routes, matrices)]
+    return _contract(RoutedMatMul(may_round), sources, (rows, columns))
+
+
 def window_count(size: Size, kernel: Size, stride: int, dilation: int) -> Size:
     """How many windows fit along an axis whose `size` includes its padding."""
     require(dims.at_most(1, kernel), "a window cannot be empty")
@@ -166,7 +195,8 @@ def _contract(op: Contraction, sources: Sequence[Tensor], shape: Sequence[Size])
     """Narrow integers are summed in int32, and wrap around to the same result afterwards."""
     dtype = sources[0].dtype
     summed = I32 if is_integer(dtype) and dtype.itemsize < I32.itemsize else dtype
-    return cast(node(op, [cast(x, summed) for x in sources], shape, summed), dtype)
+    widened = [cast(x, summed) if x.dtype == dtype else x for x in sources]
+    return cast(node(op, widened, shape, summed), dtype)
 
 
 def _require_one_dtype(left: Tensor, right: Tensor) -> None:

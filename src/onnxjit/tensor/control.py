@@ -42,6 +42,10 @@ class TensorType(NamedTuple):
     shape: Shape
     dtype: DType
 
+    @property
+    def nbytes(self) -> Size:
+        return dims.product(self.shape) * self.dtype.itemsize
+
 
 @dataclass(frozen=True, eq=False)
 class Compound(Effect):
@@ -145,7 +149,7 @@ def host_call(
 ) -> list[Tensor]:
     """Run `function` in Python. `results` are shapes and dtypes; None is a size that it decides."""
     types, defines = _with_fresh_symbols(results)
-    return _results(HostCall(types, defines, function, keywords), sources)
+    return results_of(HostCall(types, defines, function, keywords), sources)
 
 
 def branch(
@@ -169,7 +173,7 @@ def branch(
         (_common_sizes(a.shape, b.shape, private), a.dtype)
         for a, b in zip(yes.results, no.results, strict=True)
     ])  # fmt: skip
-    return _results(Branch(types, defines, yes, no), [reshape(condition, ()), *arguments])
+    return results_of(Branch(types, defines, yes, no), [reshape(condition, ()), *arguments])
 
 
 def loop(
@@ -212,7 +216,7 @@ def loop(
         for piece in block.results[1 + len(states) :]
     ])  # fmt: skip
     op = Loop((*carried, *stacks), (*varying, *more), block, len(states))
-    return _results(op, [reshape(trips, ()), reshape(start, ()), *states, *arguments])
+    return results_of(op, [reshape(trips, ()), reshape(start, ()), *states, *arguments])
 
 
 def always() -> Tensor:
@@ -306,6 +310,6 @@ def _with_fresh_symbols(
     return tuple(TensorType(tuple(sizes(shape)), dtype) for shape, dtype in types), tuple(fresh)
 
 
-def _results(op: Compound, sources: Sequence[Tensor]) -> list[Tensor]:
+def results_of(op: Compound, sources: Sequence[Tensor]) -> list[Tensor]:
     whole = node(op, sources, (0,), BOOL)
     return [node(Result(n), [whole], shape, dtype) for n, (shape, dtype) in enumerate(op.types)]

@@ -11,7 +11,7 @@ from onnxjit.ops.arguments import in_float32, require_attribute
 from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.tensor import Tensor
 
-_INT8_LEVEL = 4
+INT8_LEVEL = 4
 """An `accuracy_level` is the least that is allowed. At any other, products are exact."""
 
 
@@ -47,25 +47,8 @@ def matmul_n_bits(
     if packed.size == 0:  # a projection that is left out
         product = T.full((*x.shape[:-1], N), 0, x.dtype)
         return product if bias is None else product + bias
-    blocks = dims.ceildiv(K, block_size)
-    rows = T.reshape(packed, (N, blocks, dims.ceildiv(block_size * bits, 8)))
-    codes = _unpack(rows, bits, block_size)
-    scales = T.reshape(scales, (N, blocks, 1))
-    if zero_points is None:
-        zero_points = T.constant(1 << (bits - 1), T.U8)
-    elif zero_points.dtype == T.U8:
-        rows = T.reshape(zero_points, (N, dims.ceildiv(blocks * bits, 8)))
-        zero_points = T.unsqueeze(_unpack(rows, bits, blocks), -1)
-    else:
-        zero_points = T.reshape(zero_points, (N, blocks, 1))
-    if block_of_row is not None:
-        codes = T.unsqueeze(_join_blocks(codes, K), -1)
-        T.require(dims.at_most(K, block_of_row.size), f"g_idx must have {K} elements")
-        block_of_row = T.narrow(T.reshape(block_of_row, [block_of_row.size]), 0, 0, K)
-        scales = T.take(scales, block_of_row, 1)
-        zero_points = T.take(zero_points, block_of_row, 1) if zero_points.rank else zero_points
-    weights = _join_blocks(_dequantize(codes, scales, zero_points), K)
-    product = T.matmul(x, T.permute(weights, (1, 0)), may_round=accuracy_level == _INT8_LEVEL)
+    weights = dequantize_rows(packed, scales, zero_points, (N,), K, bits, block_size, block_of_row)
+    product = T.matmul(x, T.permute(weights, (1, 0)), may_round=accuracy_level == INT8_LEVEL)
     return product if bias is None else product + bias
 
 
@@ -86,7 +69,7 @@ def matmul_with_codebook(
     """Blocks run on from one row of weights into the next. A byte's high half comes first."""
     _require_sizes(K, N, block_size)
     require_attribute(quant_type in _CODEBOOKS, "quant_type must be 0 (FP4) or 1 (NF4)")
-    halves = _unpack(T.reshape(packed, (dims.ceildiv(N * K, 2), 1)), 4, 2)
+    halves = unpack_codes(T.reshape(packed, (dims.ceildiv(N * K, 2), 1)), 4, 2)
     scales = T.reshape(scales, [dims.ceildiv(N * K, block_size)])
     codes = T.remap(halves, [N * K], lambda i: (i[0] // 2, 1 - i[0] % 2))
     values = T.take(T.constant(_CODEBOOKS[quant_type], scales.dtype), T.cast(codes, T.I32), 0)
@@ -135,9 +118,11 @@ def gather_block_quantized(
     # Rows are picked before they are unpacked, so the table stays small in memory.
     picked = T.take(codes, indices, gather_axis)
     if is_packed:
-        picked = _unpack(picked, bits, shape[-1]) if bits < 8 else picked
+        picked = unpack_codes(picked, bits, shape[-1]) if bits < 8 else picked
     if zero_points is not None:
-        zero_points = _unpack(zero_points, bits, scales.shape[-1]) if is_packed else zero_points
+        zero_points = (
+            unpack_codes(zero_points, bits, scales.shape[-1]) if is_packed else zero_points
+        )
         zero_points = T.take(spread(zero_points), indices, gather_axis)
     else:
         zero_points = T.constant(1 << (bits - 1) if is_packed else 0, codes.dtype)
@@ -146,13 +131,45 @@ def gather_block_quantized(
     return T.where(T.reshape(inside, (*inside.shape, *trailing)), values, 0)
 
 
+def dequantize_rows(
+    packed: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    outer: dims.Shape,
+    depth: int,
+    bits: int,
+    block_size: int,
+    block_of_code: Tensor | None = None,
+) -> Tensor:
+    """[*outer, depth], from rows of whole blocks. Zero points that are bytes are packed too."""
+    _require_sizes(depth, 0, block_size)
+    blocks = dims.ceildiv(depth, block_size)
+    rows = T.reshape(packed, (*outer, blocks, dims.ceildiv(block_size * bits, 8)))
+    codes = unpack_codes(rows, bits, block_size)
+    scales = T.reshape(scales, (*outer, blocks, 1))
+    if zero_points is None:
+        zero_points = T.constant(1 << (bits - 1), T.U8)
+    elif zero_points.dtype == T.U8:
+        rows = T.reshape(zero_points, (*outer, dims.ceildiv(blocks * bits, 8)))
+        zero_points = T.unsqueeze(unpack_codes(rows, bits, blocks), -1)
+    else:
+        zero_points = T.reshape(zero_points, (*outer, blocks, 1))
+    if block_of_code is not None:
+        codes = T.unsqueeze(_join_blocks(codes, depth), -1)
+        T.require(dims.at_most(depth, block_of_code.size), f"g_idx must have {depth} elements")
+        block_of_code = T.narrow(T.reshape(block_of_code, [block_of_code.size]), 0, 0, depth)
+        scales = T.take(scales, block_of_code, -2)
+        zero_points = T.take(zero_points, block_of_code, -2) if zero_points.rank else zero_points
+    return _join_blocks(_dequantize(codes, scales, zero_points), depth)
+
+
 def _dequantize(codes: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
     if T.is_float(zero_points.dtype):
         return (T.cast(codes, scales.dtype) - T.cast(zero_points, scales.dtype)) * scales
     return T.cast(T.center(codes, zero_points), scales.dtype) * scales
 
 
-def _unpack(packed: Tensor, bits: int, count: Size) -> Tensor:
+def unpack_codes(packed: Tensor, bits: int, count: Size) -> Tensor:
     """The first `count` codes in the bytes along the last axis, low bits first."""
     _require_bits(bits)
     T.require(int(packed.dtype == T.U8), f"packed codes must be uint8, not {packed.dtype}")
@@ -165,9 +182,9 @@ def _unpack(packed: Tensor, bits: int, count: Size) -> Tensor:
 
 
 def _join_blocks(blocks: Tensor, length: int) -> Tensor:
-    """[N, blocks, block size] as [N, `length`]: the last block may be partly unused."""
-    rows = T.reshape(blocks, (blocks.shape[0], blocks.shape[1] * blocks.shape[2]))
-    return T.narrow(rows, 1, 0, length)
+    """[..., blocks, block size] as [..., `length`]: the last block may be partly unused."""
+    rows = T.reshape(blocks, (*blocks.shape[:-2], blocks.shape[-2] * blocks.shape[-1]))
+    return T.narrow(rows, -1, 0, length)
 
 
 def _require_sizes(K: int, N: int, block_size: int) -> None:

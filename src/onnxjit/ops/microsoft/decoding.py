@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Size
-from onnxjit.ops.arguments import one_size, require_one_of, require_rank
+from onnxjit.ops.arguments import (
+    one_size,
+    require_attribute,
+    require_one_of,
+    require_rank,
+    require_shape,
+)
 from onnxjit.ops.attention import attend, band, merge_heads, rotate, split_heads
 from onnxjit.ops.microsoft.attention import refuse_features, split_last
 from onnxjit.ops.normalization import rms_normalization
@@ -39,6 +47,48 @@ def rotary_embedding(
         T.require(fits, f"the caches cannot turn a width of {rotary_embedding_dim}")
         cos, sin = T.narrow(cos, 1, 0, pairs), T.narrow(sin, 1, 0, pairs)
     y = _rotate_to(heads, positions, cos, sin, interleaved)
+    return y if x.rank == 4 else merge_heads(y)
+
+
+@operator("MRotaryEmbedding", domain=MICROSOFT)
+def multimodal_rotary_embedding(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
+) -> Tensor:
+    """A token has a position in time, height and width. Each pair turns by one of the three."""
+    require_rank(cos, 2, "cos_cache")
+    require_one_of("mrope_layout", mrope_layout, (0, 1))
+    heads = x if x.rank == 4 else split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    batch, _, length, width = heads.shape
+    valid = len(mrope_section) == 3 and min(mrope_section) >= 0
+    require_attribute(valid, "mrope_section must be three lengths")
+    times, heights, widths = mrope_section
+    pair = T.arange(sum(mrope_section))
+    T.require_equal(
+        2 * pair.size, rotary_embedding_dim or width, "the turned width and the sections"
+    )
+    if mrope_layout == 0:
+        is_height, is_width = pair >= times, pair >= times + heights
+    else:
+        is_height, is_width = (
+            T.equal(T.remainder(pair, 3), turn) & (pair < 3 * count)
+            for turn, count in ((1, heights), (2, widths))
+        )
+    positions = require_shape(positions, (3, batch, length), "position_ids")
+    time, row, column = (T.move_axis(T.narrow(positions, 0, n, 1), 0, 2) for n in range(3))
+    chosen = T.where(is_width, column, T.where(is_height, row, time))
+    cos, sin = (T.gather(table, chosen.shape, [chosen, 2]) * scale for table in (cos, sin))
+    y = rotate(heads, T.unsqueeze(cos, 1), T.unsqueeze(sin, 1), interleaved=bool(interleaved))
     return y if x.rank == 4 else merge_heads(y)
 
 
@@ -81,7 +131,7 @@ def group_query_attention(
     kv_cache_bit_width: int = 0,
 ) -> list[Tensor]:
     """Sequences are padded on the right; `last_positions` says where each ends after this step."""
-    refuse_features(k_scale=k_scale, v_scale=v_scale, sliding_window_cache=sliding_window_cache)
+    refuse_features(k_scale=k_scale, v_scale=v_scale)
     require_one_of("qk_output", qk_output, (0, 1, 2))
     if k is None or v is None:
         width = q.shape[-1] // (num_heads + 2 * kv_num_heads)
@@ -98,9 +148,16 @@ def group_query_attention(
     ends = T.reshape(T.cast(last_positions, T.I64), (batch, 1)) + 1
     new = queries if query_lengths is None else T.reshape(T.cast(query_lengths, T.I64), (batch, 1))
     starts = T.maximum(ends - new, 0)
-    capacity = dims.maximum(one_size(total_length, "total_sequence_length"), past_key.shape[2])
-    cache_grows = _cache_grows(starts, past_key.shape[2], k.shape[2], capacity)
-    start: Operand = past_key.shape[2] if cache_grows else starts
+    room = past_key.shape[2]
+    if sliding_window_cache:
+        refuse_features(
+            attention_bias=bias, qk_output=qk_output, a_window_that_is_not_causal=not causal
+        )
+        capacity, cache_grows = room + k.shape[2], False
+    else:
+        capacity = dims.maximum(one_size(total_length, "total_sequence_length"), room)
+        cache_grows = _cache_grows(starts, room, k.shape[2], capacity)
+    start: Operand = room if cache_grows else starts
 
     if do_rotary:
         T.require(
@@ -109,6 +166,9 @@ def group_query_attention(
         assert cos is not None and sin is not None
         positions = T.unsqueeze(T.arange(queries), 0) + start if positions is None else positions
         q, k = (_rotate_to(x, positions, cos, sin, rotary_interleaved) for x in (q, k))
+    if sliding_window_cache:
+        gone, going = (_evicted(tokens, room, local_window_size) for tokens in (starts, ends))
+        starts -= gone
     if cache_grows:
         k, v = T.concat([past_key, k], 2), T.concat([past_value, v], 2)
     else:
@@ -133,6 +193,9 @@ def group_query_attention(
         bias = T.where(T.arange(keys + 1) < keys, others, T.reshape(sinks, (num_heads, 1, 1)))
     y, stages = attend(q, *seen, scale=scale or None, softcap=softcap, bias=bias, allowed=allowed)
     scores = T.narrow(stages[qk_output + 1], -1, 0, keys)
+    if sliding_window_cache:
+        kept = T.clip(going - gone + T.arange(room), 0, capacity - 1)
+        k, v = _rows(k, kept), _rows(v, kept)
     return [T.cast(merge_heads(y), q.dtype), k, v, T.cast(scores, q.dtype)]
 
 
@@ -151,9 +214,23 @@ def _written(past: Tensor, new: Tensor, starts: Tensor, capacity: Size) -> Tenso
     joined = _padded(T.concat([past, new], 2), 2, 1, 0)
     places = T.arange(capacity)
     later = past.shape[2] + T.minimum(places - starts, new.shape[2])
-    sources = T.unsqueeze(T.where(places < starts, places, later), 1, 3)
-    batch, heads, _, width = joined.shape
-    return T.gather(joined, (batch, heads, capacity, width), [0, 1, sources, 3])
+    return _rows(joined, T.where(places < starts, places, later))
+
+
+def _rows(cache: Tensor, chosen: Tensor) -> Tensor:
+    """`chosen` is [batch, rows]."""
+    batch, heads, _, width = cache.shape
+    shape = (batch, heads, chosen.shape[1], width)
+    return T.gather(cache, shape, [0, 1, T.unsqueeze(chosen, 1, 3), 3])
+
+
+def _evicted(tokens: Tensor, room: Size, window: int) -> Tensor:
+    """How many of so many tokens have left a cache that drops all it can whenever it overflows."""
+    fits = dims.at_most(1, window) * dims.at_most(window, room)
+    message = ("a cache of ", room, f" tokens cannot hold a sliding window of {window}")
+    T.require(fits, *message, error=errors.InvalidArgument)
+    at_once = T.from_sizes(room - window + 1)
+    return (T.maximum(tokens - room, 0) + at_once - 1) / at_once * at_once
 
 
 def _padded(x: Tensor, axis: int, amount: Size, fill: float) -> Tensor:
