@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from native import Compiled, f32, sample, weights
+from native import Compiled, Input, f32, sample, weights
 
 from onnxjit import tensor as T
 
@@ -39,3 +39,19 @@ def test_few_columns_are_sums_along_the_depth(columns, kernel):
     assert set(code.kernels) == {kernel}
     for length in (2, 21):
         code.compare(*code.samples(n=length))
+
+
+@pytest.mark.parametrize(
+    ("table_is_left", "vectors", "is_routed"),
+    [(True, 1, True), (False, 1, True), (True, 3, False), (False, 3, False)],
+)
+def test_matrices_picked_for_single_vectors_stay_in_their_table(table_is_left, vectors, is_routed):
+    def experts(x, choices):
+        picked = T.take(weights(5, 40, 40), choices, 0)
+        return T.matmul(picked, T.move_axis(x, -1, -2)) if table_is_left else T.matmul(x, picked)
+
+    code = Compiled(experts, f32("n", 2, vectors, 40), Input(("n", 2), T.I64))
+    assert ("RoutedGemm" in code.kernels) == is_routed
+    for count in (0, 1, 30):
+        x, choices = code.samples(n=count)
+        code.compare(x, choices % 10 - 5)

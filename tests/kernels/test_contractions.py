@@ -109,20 +109,42 @@ def test_layers_share_one_copy_of_a_bias_whose_heads_come_last(check, order, cop
 
 
 @pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min, -1e32, -1e4])
-def test_keys_that_a_mask_hides(runnable_target, hidden):
+@pytest.mark.parametrize("direction", [1, -1])
+def test_keys_that_a_mask_hides(runnable_target, hidden, direction):
     """Each image hides its keys from another place on; the last two hide all, or all but one."""
     inputs = f32("b", 13, 12), f32("b", "n", 12), f32("b", "n", 20), f32("b", 1, "n")
     compiled = Compiled(
         lambda q, k, v, bias: attend(q, k, v, lambda s: s + bias), *inputs, target=runnable_target
     )
     *arrays, bias = compiled.samples(b=8, n=101)
-    bias[:, 0] = np.where(np.arange(101) < np.c_[[101, 100, 96, 65, 64, 17, 1, 0]], 0, hidden)
+    bias[:, 0, ::direction] = np.where(
+        np.arange(101) < np.c_[[101, 100, 96, 65, 64, 17, 1, 0]], 0, hidden
+    )
     compiled.compare(*arrays, bias)
     for number, odd in itertools.product(range(3), [np.nan, np.inf]):
         spoiled = [array.copy() for array in arrays]
-        spoiled[number][:, -1, 0] = odd
+        spoiled[number][:, ::direction][:, -1, 0] = odd
         [got], [want] = compiled.run(*spoiled, bias), compiled.evaluate(*spoiled, bias)
         np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want))
+
+
+SOFTMAXES = {
+    "online": lambda scores: T.softmax(scores, -1),
+    "with a sink": lambda scores: T.softmax(scores, -1, T.constant([[[2]], [[-1]]], T.F32)),
+    "whole rows": lambda scores: T.where(T.arange(scores.shape[2]) > 3, T.softmax(scores, -1), 0),
+}
+
+
+@pytest.mark.parametrize("name", SOFTMAXES)
+@pytest.mark.parametrize("reach", [0, 21, 230])
+def test_a_sliding_window(check, name, reach):
+    def layer(q, k, v):
+        scores = T.matmul(q, T.move_axis(k, 1, 2))
+        distance = T.positions(scores.shape, 1) - T.positions(scores.shape, 2)
+        return T.matmul(SOFTMAXES[name](T.where(abs(distance) <= reach, scores, -np.inf)), v)
+
+    inputs = f32(2, "n", 12), f32(2, "n", 12), f32(2, "n", 20)
+    assert check(layer, *inputs, sizes=sweep(n=[1, 33, 101, 803])).kernels[-1] == "Attention"
 
 
 def test_attention_with_every_size_dynamic(check):

@@ -93,7 +93,8 @@ class Attention(Kernel):
         origin.hoist(self.weights, [self.head, row, self.key], may_be_empty=[self.key])
         block_rows = job.size(self._block_rows)
         is_lone = k.as_value(job.size(row.extent)).eq(1) if self.may_decode else False
-        may_skip, keys = job.scratch(k.BOOL), k.Variable(job.size(self.key.extent))
+        may_skip, keys = job.scratch(k.BOOL), job.size(self.key.extent)
+        first, end = k.Variable(0), k.Variable(keys)
         for head, number, is_new in job.share_of_groups(self.head.extent, self._blocks):
             first_row = number * block_rows
             height = k.smaller(block_rows, job.size(row.extent) - first_row)
@@ -103,39 +104,42 @@ class Attention(Kernel):
                     self._pack_head(block.point)
                     if self._mask:
                         may_skip[0] = False
-                        with k.when(job.size(self.key.extent) > _FEWEST_KEYS_TO_SKIP):
+                        with k.when(keys > _FEWEST_KEYS_TO_SKIP):
                             may_skip[0] = self._is_moderate(block.point)
                 if self._mask:
-                    keys.value = self._keys_in_view(block, self._mask, may_skip[0])
-            self._attend(block, keys.value if self._mask else job.size(self.key.extent))
+                    first.value, end.value = self._keys_in_view(block, self._mask, may_skip[0])
+            self._attend(block, *((first.value, end.value) if self._mask else (0, keys)))
 
-    def _attend(self, block: _Block, keys: k.Integer) -> None:
+    def _attend(self, block: _Block, first: k.Integer, end: k.Integer) -> None:
         online = OnlineRows(self._online, self._most_rows) if self._online else None
         if online:
             online.restart(block.height)
-        for start, stop in self._spans(block, keys):
+        for start, stop in self._spans(block, first, end):
             part = block._replace(point=block.point.at({}))
             if self._mask or self._has_spans:
                 part.point.spans = {self.key: (start, stop)}
+            has_sums = self._has_spans and start > first
             self._score(block, start, stop)
-            with k.when(keys > 0):
+            with k.when(end > 0):
                 if online:
-                    self._weigh_online(part, online, start)
+                    self._weigh_online(part, online, start, has_sums)
                 else:
-                    self._weigh_whole_rows(part)
+                    self._weigh_whole_rows(part, start)
             with k.when(~k.as_value(block.is_lone)):
-                self._mix(block, start, stop)
-        self._finish(block, online, keys)
+                self._mix(block, start, stop, has_sums)
+        self._finish(block, online, end)
 
-    def _spans(self, block: _Block, keys: k.Integer) -> Iterator[tuple[k.Integer, k.Integer]]:
+    def _spans(
+        self, block: _Block, first: k.Integer, end: k.Integer
+    ) -> Iterator[tuple[k.Integer, k.Integer]]:
         """Even with no keys there is one, which clears the sums."""
         if not self._has_spans:
-            yield 0, keys
+            yield first, end
             return
-        end = k.larger(keys, 1)
-        length = k.select(block.is_lone, k.as_value(end), _SPAN)
-        for start in k.loop(0, end, length):
-            yield start, k.smaller(start + length, keys)
+        limit = k.larger(end, 1)
+        length = k.select(block.is_lone, k.as_value(limit), _SPAN)
+        for start in k.loop(first, limit, length):
+            yield start, k.smaller(start + length, end)
 
     def _is_moderate(self, point: Point) -> k.Value:
         keys, values = (
@@ -147,16 +151,23 @@ class Attention(Kernel):
             operator.and_, (is_moderate(point, *matrix) for matrix in (queries, keys, values))
         )
 
-    def _keys_in_view(self, block: _Block, mask: Mask, may_skip: k.Value) -> k.Value:
-        """Of any row in the block. The last comes first, as it sees most under a causal mask."""
-        point, first_row, height, _ = block
-        row, keys = self.epilogue.row, point.job.size(self.key.extent)
-        most = k.Variable(k.select(may_skip, 0, k.as_value(keys)))
-        for countdown in k.loop(height if row in mask.highest.symbols else 1):
-            with k.when(most.value < keys):
-                seen = mask.keys_in_view(point.at({row: first_row + height - 1 - countdown}))
-                most.value = k.larger(most.value, seen)
-        return most.value
+    def _keys_in_view(
+        self, block: _Block, mask: Mask, may_skip: k.Value
+    ) -> tuple[k.Value, k.Value]:
+        """The first and the end, for all rows. Under a window, the outer rows see furthest."""
+        point, top, height, _ = block
+        row, keys = self.epilogue.row, k.as_value(point.job.size(self.key.extent))
+        first, end = (
+            k.Variable(k.select(may_skip, keys, 0)),
+            k.Variable(k.select(may_skip, 0, keys)),
+        )
+        for n in k.loop(height if row in mask.highest.symbols else 1):
+            with k.when(first.value > 0):
+                first.value = k.smaller(first.value, mask.start_of_view(point.at({row: top + n})))
+            with k.when(end.value < keys):
+                seen = mask.end_of_view(point.at({row: top + height - 1 - n}))
+                end.value = k.larger(end.value, seen)
+        return first.value - first.value % self.score_tile.width, end.value
 
     def _pack_head(self, point: Point) -> None:
         matrices = (
@@ -201,25 +212,29 @@ class Attention(Kernel):
             scores = self._region(job, _SCORES) + (row * job.size(self._row_stride) - start)
             yield row, point, scores
 
-    def _weigh_whole_rows(self, block: _Block) -> None:
-        for _, point, scores in self._rows(block, 0):
+    def _weigh_whole_rows(self, block: _Block, first: k.Integer) -> None:
+        for _, point, scores in self._rows(block, first):
             start = rows.start_row(point, self._kept, self.key, self._offsets[-1])
             start.filled[self.score] = scores
             start.hoist(self.weights, [self.key])
             for here in start.over(self.key, wide_vector(self.key, self.weights)):
                 scores[k.Lanes(here.lanes.start, here.lanes.width)] = here.value(self.weights)
 
-    def _weigh_online(self, block: _Block, online: OnlineRows, start: k.Integer) -> None:
+    def _weigh_online(
+        self, block: _Block, online: OnlineRows, start: k.Integer, has_sums: k.Value | bool
+    ) -> None:
         """In two loops, so that no row waits for its own peak."""
         for row, point, scores in self._rows(block, start):
             point.filled = {self.score: scores}
             online.find_peak(point, row, scores)
         for row, point, scores in self._rows(block, start):
             factor = online.exponentiate(point, row, scores)
-            with k.when(start > 0):
+            with k.when(has_sums):
                 self._scale_sums(point.job, row, factor)
 
-    def _mix(self, block: _Block, start: k.Integer, stop: k.Integer) -> None:
+    def _mix(
+        self, block: _Block, start: k.Integer, stop: k.Integer, has_sums: k.Value | bool
+    ) -> None:
         job, tile = block.point.job, self.value_tile
         pointers = k.stack(k.I64, self._most_rows)
         for row in k.loop(job.size(self._block_rows)):
@@ -229,7 +244,7 @@ class Attention(Kernel):
             panel = self._region(job, _VALUES) + (
                 first * job.size(self.key.extent) + start * tile.width
             )
-            operands = Operands(block.height, pointers, sums, adds=start > 0)
+            operands = Operands(block.height, pointers, sums, adds=has_sums)
             tile.multiply(operands, panel, stop - start)
 
     def _finish(self, block: _Block, online: OnlineRows | None, keys: k.Integer) -> None:

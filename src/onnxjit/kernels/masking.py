@@ -1,4 +1,4 @@
-"""Finding the keys at the end of a row of attention that a causal or padding mask hides.
+"""Finding the keys at either end of a row of attention that a mask hides.
 
 The row program is asked what it would make of the most extreme scores. If even those leave a key
 far below another, the key's weight is exactly 0, whatever its score is.
@@ -42,21 +42,40 @@ class Mask:
             return None
         return Mask(E.Apply(k.F32, "max", ends), E.Apply(k.F32, "min", ends), key)
 
-    def keys_in_view(self, point: Point) -> k.Value:
+    def start_of_view(self, point: Point) -> k.Value:
+        """How many of this row's first keys to skip: whole vectors."""
+        keys, lanes = point.job.size(self.key.extent), k.current_target().lanes
+        start, is_visible = k.Variable(0), k.Variable(False)
+        point.hoist(self.highest, [self.key])
+        with k.forever() as leave_if:
+            leave_if(start.value >= keys)
+            stop = k.smaller(start.value + lanes, keys)
+            leave_if(~self._are_hidden(point, start.value, stop, is_visible))
+            start.value = stop
+        # With nothing well in view, the hidden keys share the weight.
+        return k.select(is_visible.value, start.value, 0)
+
+    def end_of_view(self, point: Point) -> k.Value:
         """How many of this row's keys to keep: whole vectors, or else all of them."""
         keys, lanes = point.job.size(self.key.extent), k.current_target().lanes
+        end, is_visible = k.Variable(keys), k.Variable(False)
         point.hoist(self.highest, [self.key])
-        end, is_hidden, is_visible = k.Variable(keys), k.Variable(True), k.Variable(False)
         with k.forever() as leave_if:
             leave_if(end.value <= 0)
             start = (end.value - 1) & -lanes
-            for here in point.between(self.key, start, end.value, lanes):
-                is_hidden.value &= ~_in_any_lane(here, ~(here.value(self.highest) < _HIDDEN))
-                is_visible.value |= _in_any_lane(here, here.value(self.lowest) > _VISIBLE)
-            leave_if(~is_hidden.value)
+            leave_if(~self._are_hidden(point, start, end.value, is_visible))
             end.value = start
-        # With nothing well in view, the hidden keys share the weight.
         return k.select(is_visible.value, end.value, keys)
+
+    def _are_hidden(
+        self, point: Point, start: k.Value, stop: k.Integer, is_visible: k.Variable
+    ) -> k.Value:
+        """Sets `is_visible` if any of these keys is well in view."""
+        are_hidden = k.Variable(True)
+        for here in point.between(self.key, start, stop, k.current_target().lanes):
+            are_hidden.value &= ~_in_any_lane(here, ~(here.value(self.highest) < _HIDDEN))
+            is_visible.value |= _in_any_lane(here, here.value(self.lowest) > _VISIBLE)
+        return are_hidden.value
 
 
 def is_moderate(point: Point, element: E.Expr, loops: tuple[Symbol, ...]) -> k.Value:

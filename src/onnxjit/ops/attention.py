@@ -32,11 +32,13 @@ def attend(
     softcap: float = 0.0,
     bias: Tensor | None = None,
     allowed: Tensor | None = None,
+    sinks: Tensor | None = None,
 ) -> Attended:
     """Attention over [batch, heads, length, width], in the form that fuses into one kernel.
 
     `k` and `v` may have fewer heads than `q`. The additive `bias` and the boolean `allowed`
-    broadcast to [batch, heads, queries, keys]. Results are in at least single precision.
+    broadcast to [batch, heads, queries, keys]. `sinks` are scores, one for each head, of a key
+    whose value is 0. Results are in at least single precision.
     """
     q, k, v = (T.cast(x, T.computed(q.dtype)) for x in (q, k, v))
     k, v = (repeat_heads(x, q.shape[1]) for x in (k, v))
@@ -47,7 +49,8 @@ def attend(
         masked = masked + T.expand(T.cast(bias, q.dtype), scaled.shape)
     if allowed is not None:
         masked = T.where(T.expand(allowed, scaled.shape), masked, -math.inf)
-    probabilities = T.softmax(masked, -1)
+    sinks = None if sinks is None else T.reshape(T.cast(sinks, q.dtype), (q.shape[1], 1, 1))
+    probabilities = T.softmax(masked, -1, sinks)
     return Attended(T.matmul(probabilities, v), (scaled, capped, masked, probabilities))
 
 

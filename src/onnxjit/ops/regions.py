@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.dims import Size
-from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
-from onnxjit.ops.interpolation import clamped_index, interpolate, taps_around
-from onnxjit.ops.registry import operator
+from onnxjit.ops.arguments import lengths, require_one_of, require_rank, require_shape
+from onnxjit.ops.interpolation import Tap, clamped_index, interpolate, is_inside, taps_around
+from onnxjit.ops.registry import MICROSOFT, operator
 from onnxjit.ops.windows import per_axis
 from onnxjit.tensor import Tensor
 
@@ -42,7 +42,7 @@ def roi_align(
     require_rank(x, 4, "X")
     bins = per_axis("the output's height and width", [output_height, output_width], 2, 1)
     corners = T.promote(require_shape(rois, (images.size, 4), "the regions")) * spatial_scale
-    axes, counts, lengths = [], [], []
+    axes, counts, samples = [], [], []
     wanted = inside = T.constant(True)
     for axis, size in enumerate(x.shape[2:]):
         start, end = _ends(corners - 0.5 if shift == "half_pixel" else corners, axis)
@@ -55,8 +55,8 @@ def roi_align(
         wanted, inside = wanted & (sample < count), inside & (place >= -1) & (place <= size)
         axes.append(taps_around(T.clip(place, 0, size - 1), "linear"))
         counts.append(T.maximum(count, 1))
-        lengths.append(length)
-    shape = (images.size, x.shape[1], *bins, *lengths)
+        samples.append(length)
+    shape = (images.size, x.shape[1], *bins, *samples)
     combine = T.maximum if mode == "max" else Tensor.__add__
     values = interpolate(T.promote(x), shape, [_per_region(images), 1], axes, combine=combine)
     if mode == "max":
@@ -76,20 +76,53 @@ def max_roi_pool(
     rois = T.promote(require_shape(rois, (rois.shape[0], 5), "the regions"))
     scaled = T.narrow(rois, 1, 1, 4) * spatial_scale
     corners = T.where(scaled < 0, T.ceil(scaled - 0.5), T.floor(scaled + 0.5))
-    indices, lengths, wanted = [], [], T.constant(True)
+    indices, samples, wanted = [], [], T.constant(True)
     for axis, size in enumerate(x.shape[2:]):
         start, end = _ends(corners, axis)
         step = T.maximum(end - start + 1, 1) / bins[axis]
         number = _counting(bins[axis], _BINS[axis], step.dtype)
         first = T.clip(start + T.floor(number * step), 0, size)
         stop = T.clip(start + T.ceil((number + 1) * step), 0, size)
-        lengths.append(_greatest(stop - first, size))
-        place = first + _counting(lengths[-1], _SAMPLES[axis], step.dtype)
+        samples.append(_greatest(stop - first, size))
+        place = first + _counting(samples[-1], _SAMPLES[axis], step.dtype)
         indices.append(clamped_index(place, size))
         wanted = wanted & (place < stop)
     images = _per_region(clamped_index(T.narrow(rois, 1, 0, 1), dims.LARGEST_SIZE))
-    values = T.gather(x, (rois.shape[0], x.shape[1], *bins, *lengths), [images, 1, *indices])
+    values = T.gather(x, (rois.shape[0], x.shape[1], *bins, *samples), [images, 1, *indices])
     return T.squeeze(_greatest_or_zero(values, wanted), *_SAMPLES)
+
+
+@operator("CropAndResize", domain=MICROSOFT)
+def crop_and_resize(
+    x: Tensor,
+    rois: Tensor,
+    images: Tensor,
+    size: Tensor,
+    *,
+    mode: str = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Tensor:
+    """TensorFlow's: regions are (top, left, bottom, right), from 0 to 1 between corner pixels."""
+    require_one_of("mode", mode, ("bilinear", "nearest"))
+    require_rank(x, 4, "X")
+    bins = lengths(require_shape(size, [2], "crop_size"), "crop_size")
+    corners = T.promote(require_shape(rois, (images.size, 4), "the regions"))
+    axes, inside = [], T.constant(True)
+    for axis, (pixels, count) in enumerate(zip(x.shape[2:], bins, strict=True)):
+        (start, end), number = (
+            _ends(corners, 1 - axis),
+            _counting(count, _BINS[axis], corners.dtype),
+        )
+        last, gaps = (T.cast(T.from_sizes(n - 1), corners.dtype) for n in (pixels, count))
+        place = start * last + number * ((end - start) * last / gaps)
+        place = T.where(T.equal(number, gaps), end * last, place)
+        place = T.where(gaps > 0, place, (start + end) * 0.5 * last)
+        inside = inside & is_inside(place, pixels)
+        nearest = [Tap(T.floor(place + 0.5), None)]
+        axes.append(nearest if mode == "nearest" else taps_around(place, "linear"))
+    shape = (images.size, x.shape[1], *bins, 1, 1)
+    values = interpolate(T.promote(x), shape, [_per_region(images), 1], axes)
+    return T.demote(T.squeeze(T.where(inside, values, extrapolation_value), *_SAMPLES), x.dtype)
 
 
 def _ends(corners: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -74,9 +74,12 @@ def mean(x: Tensor, axes: Iterable[int], *, keepdims: bool = True) -> Tensor:
     return reduce("add", x, axes, keepdims=keepdims) / dims.product(x.shape[a] for a in axes)
 
 
-def softmax(x: Tensor, axis: int) -> Tensor:
-    weights = exp(x - reduce("fmax", x, [axis]))
-    return weights * (1 / reduce("add", weights, [axis]))
+def softmax(x: Tensor, axis: int, sink: Tensor | None = None) -> Tensor:
+    """A `sink` is one more element, whose own weight is left out."""
+    peak = reduce("fmax", x, [axis])
+    weights = exp(x - peak)
+    total = reduce("add", weights, [axis])
+    return weights * (1 / (total if sink is None else total + exp(sink - peak)))
 
 
 def accumulate(name: str, x: Tensor, axis: int) -> Tensor:

@@ -28,7 +28,12 @@ class Routes:
         return take(reshape(copies, (self._order.size, x.shape[1])), self._order, 0)
 
     def multiply(
-        self, sent: Tensor, matrices: Tensor, biases: Tensor | None, *, may_round: bool = False
+        self,
+        sent: Tensor,
+        matrices: Tensor,
+        biases: Tensor | None = None,
+        *,
+        may_round: bool = False,
     ) -> Tensor:
         y = routed_matmul(sent, matrices, self._matrices, may_round=may_round)
         return y if biases is None else y + expand(take(biases, self._matrices, 0), y.shape)

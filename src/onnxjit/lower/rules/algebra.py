@@ -13,6 +13,7 @@ from onnxjit.tensor.contraction import Conv, MatMul
 from onnxjit.tensor.core import node
 from onnxjit.tensor.indexing import Gather
 from onnxjit.tensor.pointwise import Pointwise, is_call
+from onnxjit.tensor.routing import Routes
 from onnxjit.tensor.traversal import evaluate_fixed
 
 _FEW_COLUMNS = 2
@@ -73,6 +74,27 @@ def compute_on_the_table(result: Tensor, sources: Sequence[Tensor]) -> Tensor | 
         result.shape,
         result.dtype,
     )
+
+
+def route_to_gathered_matrices(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """`table[choices]` times a vector each, as in mixtures of experts, needs no copy."""
+    if not isinstance(product.op, MatMul) or sources[1].rank < 3:
+        return None
+    gather, batch = Gather((None, product.rank - 2, product.rank - 1)), product.shape[:-2]
+    (left, right), count = sources, dims.product(batch)
+    if left.op == gather and right.shape[-1] == 1:
+        vectors, picked = right, left
+    elif right.op == gather and left.shape[-2] == 1:
+        vectors, picked = left, right
+    else:
+        return None
+    table, choices = picked.sources
+    if choices.shape != (*batch, 1, 1) or table.shape[1:] != picked.shape[-2:]:
+        return None
+    matrices = T.move_axis(table, 1, 2) if picked is left else table
+    routes = Routes(T.reshape(choices, (count, 1)), table.shape[0])
+    sent = routes.send(T.reshape(vectors, (count, matrices.shape[1])))
+    return T.reshape(routes.bring_back(routes.multiply(sent, matrices)), product.shape)
 
 
 def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:

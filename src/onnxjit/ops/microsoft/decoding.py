@@ -184,19 +184,13 @@ def group_query_attention(
         bias = _padded(bias, -1, keys - bias.shape[-1], 0)
     if sinks is None and smooth_softmax == 1:
         sinks = T.full([num_heads], 0, q.dtype)
-    seen = [k, v]
-    if sinks is not None:
-        # A sink is one more key, which has a fixed score and the value 0.
-        assert allowed is not None
-        seen, allowed = [_padded(x, 2, 1, 0) for x in seen], _padded(allowed, -1, 1, True)
-        others = 0 if bias is None else _padded(bias, -1, 1, 0)
-        bias = T.where(T.arange(keys + 1) < keys, others, T.reshape(sinks, (num_heads, 1, 1)))
-    y, stages = attend(q, *seen, scale=scale or None, softcap=softcap, bias=bias, allowed=allowed)
-    scores = T.narrow(stages[qk_output + 1], -1, 0, keys)
+    y, stages = attend(
+        q, k, v, scale=scale or None, softcap=softcap, bias=bias, allowed=allowed, sinks=sinks
+    )
     if sliding_window_cache:
         kept = T.clip(going - gone + T.arange(room), 0, capacity - 1)
         k, v = _rows(k, kept), _rows(v, kept)
-    return [T.cast(merge_heads(y), q.dtype), k, v, T.cast(scores, q.dtype)]
+    return [T.cast(merge_heads(y), q.dtype), k, v, T.cast(stages[qk_output + 1], q.dtype)]
 
 
 def _cache_grows(starts: Tensor, past: Size, new: Size, capacity: Size) -> bool:
