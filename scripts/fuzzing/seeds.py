@@ -111,6 +111,47 @@ NETWORKS = {
             "gain": floats(32),
         },
     ),
+    "hybrid decoder": (
+        """g (float[n,t,48] x, float[n,48,3] recent, float[n,2,24,24] past) => (y, last, state) {
+        a = Transpose<perm=[0,2,1]>(x)
+        b, last = com.microsoft.CausalConvWithState<activation="silu">(a, taps, , recent)
+        c = Transpose<perm=[0,2,1]>(b)  r = MatMul(x, rates)
+        decay, beta = com.microsoft.LinearAttentionGate(r, two, two, r)
+        d, state = com.microsoft.LinearAttention<q_num_heads=2, kv_num_heads=2>(
+            c, x, c, past, decay, beta)
+        y = com.microsoft.GatedRMSNorm(d, gain, x) }""",
+        {"taps": floats(48, 1, 4), "rates": floats(48, 2), "two": floats(2), "gain": floats(24)},
+    ),
+    "experts": (
+        """g (float[t,32] x, int64[t] choices) => (y) {
+        s = MatMul(x, router)
+        a = com.microsoft.QMoE<k=2, activation_type="swiglu", swiglu_fusion=1, block_size=16,
+            accuracy_level=4>(x, s, up, up_scales, , down, down_scales)
+        b = com.microsoft.MoE<k=3, normalize_routing_weights=1>(a, s, table, , table)
+        c = Unsqueeze(b, one)  d = Gather(table, choices)  y = MatMul(c, d) }""",
+        {
+            "router": floats(32, 6),
+            "up": _bytes(6, 32, 16, dtype=np.uint8),
+            "up_scales": floats(6, 32, 2),
+            "down": _bytes(6, 32, 8, dtype=np.uint8),
+            "down_scales": floats(6, 32, 1),
+            "table": floats(6, 32, 32),
+            "one": _integers(1),
+        },
+    ),
+    "windowed cache": (
+        """g (float[1,t,64] x, float[1,1,40,16] past, int32[1] last, int32 total) => (y, k, v) {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1,
+            local_window_size=4, sliding_window_cache=1>(x, , , past, past, last, total, , , , ,
+            sinks) }""",
+        {"sinks": floats(2)},
+    ),
+    "crops": (
+        """g (float[6,3,h,w] x, float[n,4] boxes, int32[n] images) => (y) {
+        a = com.microsoft.CropAndResize(x, boxes, images, size)
+        y = com.microsoft.UnfoldTensor<dim=2, size=3, step=2>(a) }""",
+        {"size": np.int32([5, 4])},
+    ),
     "wide products": (
         """g (float[n,4,w,208] x) => (y) {
         s = Mul(x, gain)  a = MatMul(s, k)  b = Add(a, bias)  y = Gelu(b) }""",

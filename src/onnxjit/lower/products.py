@@ -29,6 +29,7 @@ from onnxjit.tuning.cpu import Choice
 
 
 def lower_matmul(storage: Storage, choice: Choice, *, group: Group, target: Target) -> Launch:
+    """In a routed product, the batch counts only the matrices on the right."""
     product = group.path[0]
     left, right, *routes = product.sources
     batch_shape = right.shape[:-2]
