@@ -106,3 +106,21 @@ def test_random_compositions(seed):
         check_composition(seed, log)
     finally:
         print(*log, sep="\n")
+
+
+@pytest.mark.parametrize(("length", "count"), [(32, 1), (31, 2)])
+def test_padded_rows_are_stored_if_they_are_read_as_rows_of_another_length(length, count):
+    def shift(x):
+        padded = T.pad(x, [0, 1], [0, 0], T.zero(T.F32))
+        flat = T.narrow(T.reshape(padded, [19 * 32]), 0, 0, 19 * length)
+        return T.softmax(T.reshape(flat, [19, length]), -1)
+
+    assert kernels(shift, f32(19, 31)) == ["Nest"] * count
+
+
+def test_a_reduction_is_not_repeated_for_each_element_of_rows_that_are_typically_none():
+    def flat_norm(x):
+        rows = T.narrow(x, 0, 0, x.shape[0] // 200)
+        return T.reshape(layer_norm(rows), [rows.size])
+
+    assert len(kernels(flat_norm, f32("n", 32))) > 1

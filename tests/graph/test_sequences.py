@@ -106,3 +106,17 @@ def test_unbind_as_pytorch_exports_it(rows):
             parts = SplitToSequence<keepdims = 0>(x, one)
         }}""")
     check(model, {"x": floats(3, 2)})
+
+
+def test_repeat_interleave_as_pytorch_exports_it():
+    model = parse("""g (float[n,3] x, int64[n] counts) => (float[?,3] y) {
+        n = Shape(counts)  ones = ConstantOfShape<value=int64[1] {1}>(n)
+        rows = SplitToSequence(x, ones)  each = SplitToSequence(counts, ones)
+        none = SequenceEmpty()  yes = Constant<value=bool {1}>()  trips = Squeeze(n)
+        parts = Loop(trips, yes, none) <body = b (int64 i, bool go, seq(float) s) => (on, more) {
+            row = SequenceAt(rows, i)  count = SequenceAt(each, i)
+            three = Constant<value_ints=[3]>()  shape = Concat<axis=0>(count, three)
+            copies = Expand(row, shape)  more = SequenceInsert(s, copies)  on = Identity(go) }>
+        y = ConcatFromSequence<axis=0>(parts) }""")
+    x, counts = floats(4, 3), np.int64([2, 1, 0, 3])
+    assert_same(run(model, {"x": x, "counts": counts}), [x.repeat(counts, 0)])

@@ -8,11 +8,11 @@ from onnxjit import tensor as T
 from onnxjit.kernels.minimal_filter import MinimalFilter
 
 
-def convolve(x, kernel, dilation=1, pad=None, stride=1):
+def convolve(x, kernel, dilation=1, pad=None, stride=1, groups=1):
     axes = kernel.rank - 2
     pads = [(n - 1) * dilation // 2 if pad is None else pad for n in kernel.shape[:-2]]
     settings = {"strides": [stride] * axes, "dilations": [dilation] * axes}
-    return T.convolve(x, kernel, before=pads, after=pads, **settings)
+    return T.convolve(x, kernel, before=pads, after=pads, groups=groups, **settings)
 
 
 @pytest.mark.parametrize("taps", range(1, 10))
@@ -33,6 +33,26 @@ def test_two_axes(check, channels, filters, dilation):
     sizes = [*sweep(b=[1], h=[1, 4, 5], w=[1, 6, 7, 13]), {"b": 2, "h": 23, "w": 30}]
     sizes.append({"b": 0, "h": 3, "w": 3})
     assert check(layer, f32("b", "h", "w", channels), sizes=sizes).kernels == ["Winograd"]
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(3, 64, 64), (2, 50, 70)])
+def test_groups(check, groups, channels, filters):
+    def layer(x):
+        kernel = weights(3, 3, channels, groups * filters)
+        return convolve(x, kernel, groups=groups) + weights(groups * filters)
+
+    shapes = [(1, 1, 1), (2, 23, 14), (0, 3, 3), (1, 9, 9)]
+    feeds = [[sample(np.random.default_rng(0), (*shape, groups * channels))] for shape in shapes]
+    feeds[-1][0][0, 4, 4, -1] = np.nan
+    assert check(layer, f32("b", "h", "w", groups * channels), feeds=feeds).kernels == ["Winograd"]
+
+
+def test_groups_of_bytes_are_exact(check):
+    def layer(x):
+        kernel = T.center(weights(3, 3, 64, 128, dtype=T.I8), T.constant(0, T.I8))
+        return convolve(T.center(x, T.constant(7, T.U8)), kernel, groups=2)
+
+    check(layer, Input((2, 30, 29, 128), T.U8))
 
 
 @pytest.mark.parametrize(("taps", "dilation", "pad"), [(3, 1, 0), (5, 6, None), (7, 3, None)])

@@ -4,6 +4,7 @@ import pytest
 from native import Compiled, f32, weights
 
 from onnxjit import tensor as T
+from onnxjit.lower.rules.joins import choose_within_pairs
 
 
 def products(x, *widths):
@@ -85,8 +86,8 @@ def test_a_reduction_writes_through_its_views():
 def test_a_piece_that_must_have_rows_is_not_spread_out():
     def function(x):
         piece = T.softmax(x, 1)
-        joined = T.concat([T.unsqueeze(piece, 2), T.unsqueeze(x, 2)], 2)
-        return projected(piece), T.matmul(joined, weights(2, 4))
+        joined = T.concat([T.unsqueeze(piece, 2), T.reshape(T.concat([x, x], 1), (*x.shape, 2))], 2)
+        return projected(piece), T.matmul(joined, weights(3, 4))
 
     assert copies(function, f32("m", 8)) == 3
 
@@ -138,3 +139,17 @@ def test_a_join_that_is_an_output_keeps_its_own_memory():
         return inner, projected(T.concat([inner, *products(x, 7)], 1))
 
     assert copies(function, f32("m", 8)) == 1
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(1, T.F32), (2, T.F32), (1, T.I32)])
+def test_only_pairs_of_single_floats_become_a_choice(width, dtype):
+    def turn(x):
+        pairs = T.reshape(T.cast(x, dtype), (x.shape[0], 12 // width, 2 * width))
+        return T.concat([-T.narrow(pairs, 2, width, width), T.narrow(pairs, 2, 0, width)], 2)
+
+    code = Compiled(turn, f32("m", 24))
+    code.compare(*code.samples(m=13))
+    [join] = code.block.results
+    with T.tracing():
+        is_choice = choose_within_pairs(join, join.sources) is not None
+    assert is_choice == ((width, dtype) == (1, T.F32))

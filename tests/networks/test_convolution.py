@@ -124,6 +124,24 @@ def test_col2im_sums_overlapping_blocks():
 
 
 @pytest.mark.parametrize(
+    ("image", "block", "strides", "pads"),
+    [
+        ([47], [10], [4], [3, 1]),
+        ([30], [12], [1], [0, 0]),
+        ([11], [2], [3], [0, 0]),
+        ([8, 9], [2, 3], [2, 3], [0, 0, 0, 0]),
+        ([7, 12], [3, 5], [1, 2], [1, 0, 2, 3]),
+        ([4, 3, 5], [2, 2, 3], [1, 1, 2], [0] * 6),
+    ],
+)
+def test_overlap_add(image, block, strides, pads):
+    reach = np.add(image, np.reshape(pads, (2, -1)).sum(0))
+    stops = np.prod((reach - block) // strides + 1)
+    inputs = normal(2, 3 * np.prod(block), stops), np.int64(image), Fixed(block, np.int64)
+    assert_like_ort(*node("Col2Im", *inputs, strides=strides, pads=pads))
+
+
+@pytest.mark.parametrize(
     ("op", "inputs", "attributes", "message"),
     [
         ("Conv", [(1, 3, 5), (2, 4, 3)], {}, "channels of the input and of the weights"),

@@ -23,7 +23,6 @@ from onnxjit.kernels import functions
 from onnxjit.kernels.base import Job
 from onnxjit.kernels.nest import Nest
 from onnxjit.kernels.point import Point
-from onnxjit.kernels.strides import lane_stride
 from onnxjit.tensor.reduction import identity
 
 Loops: TypeAlias = tuple[Symbol, ...]
@@ -118,10 +117,10 @@ class Grid(Launchable):
         for part in E.walk(value):
             margins = part.margins if isinstance(part, E.Choose) else ()
             is_gathered = isinstance(part, E.Let) and loop in part.value.symbols
-            if is_gathered or any(lane_stride(m, loop, WIDEST) != 0 for m in margins):
+            if is_gathered or any(dims.lane_stride(m, loop, WIDEST) != 0 for m in margins):
                 yield 1
         for offset in (*written, *read):
-            stride = lane_stride(offset, loop, WIDEST)
+            stride = dims.lane_stride(offset, loop, WIDEST)
             if stride == 1:
                 first = dims.substitute(offset, {loop: WIDEST * dims.symbol("#vector")})
                 for monomial, factor in terms_of(first).items():

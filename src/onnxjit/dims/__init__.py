@@ -19,6 +19,7 @@ from onnxjit.dims.indexing import (
     counters,
     flatten_index,
     is_static,
+    lane_stride,
     product,
     stride_along,
     substitute,
@@ -39,6 +40,6 @@ from onnxjit.dims.polynomial import (
 __all__ = [
     "LARGEST_SIZE", "Dim", "Index", "Shape", "Size", "Symbol", "at_most", "bounds", "ceildiv",
     "choose", "clamp", "counter", "counters", "either", "equal", "flatten_index", "floordiv",
-    "is_nonnegative", "is_static", "maximum", "minimum", "product", "round_up", "stride_along",
-    "substitute", "symbol", "symbols_of", "typical", "unflatten_index",
+    "is_nonnegative", "is_static", "lane_stride", "maximum", "minimum", "product", "round_up",
+    "stride_along", "substitute", "symbol", "symbols_of", "typical", "unflatten_index",
 ]  # fmt: skip

@@ -14,6 +14,7 @@ from onnxjit.dims.polynomial import (
     Symbol,
     counter,
     split_linear,
+    symbol,
     symbols_of,
     total,
 )
@@ -77,3 +78,13 @@ def stride_along(size: Size, variable: Symbol) -> Size | None:
         return 0
     stride, rest = split_linear(size, variable)
     return None if variable in symbols_of(stride, rest) else stride
+
+
+def lane_stride(offset: Size, loop: Symbol, width: int) -> Size | None:
+    """The distance between neighbouring lanes of a vector that starts at a multiple of `width`."""
+    stride = stride_along(offset, loop)
+    if stride is not None:
+        return stride
+    block, lane = symbol("#block"), counter("#lane", width)
+    stride = stride_along(substitute(offset, {loop: block * width + lane}), lane)
+    return stride if isinstance(stride, int) else None

@@ -35,7 +35,8 @@ def is_expression(tensor: Tensor) -> bool:
 
 
 def typical_size(tensor: Tensor) -> int:
-    return max(1, math.prod(map(dims.typical, tensor.shape)))
+    """An axis that is empty at typical sizes must not hide how long the others are."""
+    return math.prod(max(1, dims.typical(size)) for size in tensor.shape)
 
 
 class Graph:

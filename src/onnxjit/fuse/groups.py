@@ -31,6 +31,7 @@ _LONGEST_ROW = 1 << 16
 _MANY_ROWS = 16
 _MANY_TERMS, _LONG_FOLD = 1 << 14, 64
 _LARGE_JOIN = 1 << 15
+_LANES = 8
 
 
 @dataclass(eq=False)
@@ -80,7 +81,7 @@ def find_groups(graph: Graph, bare: Container[Tensor] = ()) -> dict[Tensor, Grou
         if not is_expression(tensor):
             continue
         reason = _demand(graph, tensor) or exits.get(tensor)
-        if is_tangled := any(map(_is_tangled, mine)):
+        if is_tangled := any(_is_tangled(use) or _is_skewed(tensor, use) for use in mine):
             graph.demands[tensor] = Demand.DENSE
             reason = "its readers' indices have grown too involved"
         if is_tangled or tensor in exits or not (isinstance(tensor.op, View) or not tensor.sources):
@@ -112,6 +113,17 @@ def _is_tangled(use: _Use) -> bool:
     terms = (term for entry in use.index if isinstance(entry, Dim) for term in entry.terms)
     steps = max((sum(isinstance(atom, Step) for atom in term) for term in terms), default=0)
     return max(steps, _nesting(use.index, use.loops)) > _DEEPEST_INDEX
+
+
+def _is_skewed(tensor: Tensor, use: _Use) -> bool:
+    """Whether lengthened rows are read as rows of another length, as in relative attention.
+
+    Each lane would have to divide to find its element. In memory, they are simply neighbours.
+    """
+    if not (isinstance(tensor.op, Pad | Concat) and use.loops):
+        return False
+    is_lengthened = tensor.shape[-1] != tensor.sources[0].shape[-1]
+    return is_lengthened and dims.lane_stride(use.index[-1], use.loops[-1], _LANES) is None
 
 
 def _nesting(sizes: Sequence[Size], loops: Sequence[Symbol]) -> int:

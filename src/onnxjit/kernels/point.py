@@ -335,7 +335,7 @@ class Point:
             return None
         if self.loop is None or self.lanes.width == 1:
             return 0
-        return strides.lane_stride(size, self.loop, self.lanes.width)
+        return dims.lane_stride(size, self.loop, self.lanes.width)
 
     def each_lane(self, size: Size) -> k.Integer:
         if self.loop not in dims.symbols_of(size):
@@ -385,7 +385,7 @@ def wide_vector(
     one, is_chain = vector_width(loop), registers > 0 or E.cost(value) >= LONG_CHAIN
     most = registers or (ABREAST if is_chain else k.current_target().registers // 8)
     sizes = [*offsets, *(load.offset for load in E.loads(value))]
-    plain = [strides.lane_stride(size, loop, one) for size in sizes]
+    plain = [dims.lane_stride(size, loop, one) for size in sizes]
     if None in plain or any(
         isinstance(part, E.Choose) and loop in dims.symbols_of(*part.margins)
         for part in E.walk(value)
@@ -394,7 +394,7 @@ def wide_vector(
     widths = [
         width
         for width in range(most * one, one, -one)
-        if within % width == 0 and plain == [strides.lane_stride(n, loop, width) for n in sizes]
+        if within % width == 0 and plain == [dims.lane_stride(n, loop, width) for n in sizes]
     ]
     dividing = (width for width in widths if loop.extent % width == 0)
     long_enough = (width for width in widths if is_chain and loop.typical >= 2 * width - 1)

@@ -15,16 +15,6 @@ from onnxjit.kernels.expr import Expr, Let, Load
 _ANY_STEP = -math.inf, math.inf
 
 
-def lane_stride(offset: Size, loop: Symbol, width: int) -> Size | None:
-    """The distance between neighbouring lanes of a vector that starts at a multiple of `width`."""
-    stride = dims.stride_along(offset, loop)
-    if stride is not None:
-        return stride
-    block, lane = dims.symbol("#block"), dims.counter("#lane", width)
-    stride = dims.stride_along(dims.substitute(offset, {loop: block * width + lane}), lane)
-    return stride if isinstance(stride, int) else None
-
-
 def lane_pattern(offset: Size, loop: Symbol, width: int) -> list[int] | None:
     """How far each lane lies from the first, if that is the same for every such vector."""
     if isinstance(stride := dims.stride_along(offset, loop), int):

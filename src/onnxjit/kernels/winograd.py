@@ -39,12 +39,14 @@ _BLOCK_PATCHES = (1 << 20, 12), (4 << 20, 24), (math.inf, 36)
 @dataclass(frozen=True)
 class Winograd(Kernel):
     tile: Tile
+    group: Symbol
     image: Symbol
     down: Axis
     across: Axis
     channel: Symbol
+    """Runs within a group, as the epilogue's column does."""
     source: E.Expr
-    """A function of the image, the axes' sources and the channel."""
+    """A function of the group, the image, the axes' sources and the channel."""
     transformed_slot: int
     plain_slot: int | None
     """Integers need no plain weights."""
@@ -53,8 +55,9 @@ class Winograd(Kernel):
 
     @staticmethod
     def pack(weights: Array, down: MinimalFilter, across: MinimalFilter, tile: Tile) -> list[Array]:
-        """The transformed and the plain panels of weights [rows, columns, channels, filters]."""
-        plain = cut_into_panels(weights.reshape(1, -1, weights.shape[-1]), tile.width)[0]
+        """The transformed and the plain panels of [rows, columns, channels, groups, filters]."""
+        matrices = weights.reshape(-1, *weights.shape[-2:]).swapaxes(0, 1)
+        plain = cut_into_panels(matrices, tile.width).reshape(-1, matrices.shape[1], tile.width)
         matrix = np.kron(down.weight_matrix, across.weight_matrix).astype(np.float32)
         transformed = matrix @ plain.reshape(len(plain), matrix.shape[1], -1)
         if weights.dtype == k.F32:
@@ -70,21 +73,20 @@ class Winograd(Kernel):
         products = (
             self._patches.count * self._points * self._panels * self.tile.width * self._channels
         )
-        return tasks_for(
-            self._blocks * self._panels, products // (2 * self.tile.lanes), self.choice.split
-        )
+        units, cycles = self._blocks * self._panels, products // (2 * self.tile.lanes)
+        return tasks_for(self.group.extent * units, self.group.extent * cycles, self.choice.split)
 
     def operations(self) -> Size:
         loops = self.image, self.down.result, self.across.result, self.channel, self.epilogue.column
         taps = self.down.filter.taps * self.across.filter.taps
-        return 2 * taps * dims.product(loop.extent for loop in loops)
+        return 2 * taps * self.group.extent * dims.product(loop.extent for loop in loops)
 
     def scratch_bytes(self) -> Size:
         return self._products_offset + 4 * self._block_patches * self._product_stride
 
     def emit(self, job: Job) -> None:
         origin = Point(job)
-        loops = self.image, *self._space, self.channel, self.epilogue.column
+        loops = self.group, self.image, *self._space, self.channel, self.epilogue.column
         unsure = [axis.source for axis in (self.down, self.across) if axis.may_be_all_padding]
         for value in (self.source, self.epilogue.store.value):
             origin.hoist(value, loops, may_be_empty=unsure)
@@ -97,20 +99,24 @@ class Winograd(Kernel):
         for row in k.loop(self._block_patches):
             rows.set_pointer(row, inputs + row * self._input_stride)
         patches, blocks = job.size(self._patches.count), job.size(self._blocks)
-        for block, panel, is_new in job.share_of_groups(self._blocks, self._panels):
-            first_column = panel * self.tile.width
+        for number, panel, is_new in job.share_of_groups(
+            self.group.extent * self._blocks, self._panels
+        ):
+            group = 0 if self.group.extent == 1 else k.quotient(number, blocks)
+            here, block = origin.at({self.group: group}), number - group * blocks
+            first_column, of_all = panel * self.tile.width, group * self._panels + panel
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
             with k.when(is_new):
-                self._transform_block(origin, start, stop, has_inputs)
+                self._transform_block(here, start, stop, has_inputs)
             for point in k.loop(self._points):
-                self._prefetch(origin, (start, stop), panel, point)
-                self._multiply(job, rows, stop - start, (panel, point), products)
-            for patch in self._patches.between(origin, start, stop):
+                self._prefetch(here, (start, stop), panel, point)
+                self._multiply(job, rows, stop - start, (of_all, point), products)
+            for patch in self._patches.between(here, start, stop):
                 memory = products + patch.number * self._product_stride
                 probe = self._transform_outputs(memory)
                 if self.plain_slot is not None:
                     with k.when(k.any_lane((probe * 0).ne(0)) & has_inputs):
-                        self._compute_plainly(patch, memory, first_column, self.plain_slot)
+                        self._compute_plainly(patch, memory, of_all, self.plain_slot)
                 self._finish(patch, memory, first_column)
 
     def _transform_block(
@@ -176,7 +182,12 @@ class Winograd(Kernel):
         """The points share what the block's epilogue will touch, and the next block's inputs."""
         job, count = origin.job, block[1] - block[0]
         start, stop = (block[0] + k.quotient(count * n, self._points) for n in (point, point + 1))
-        pixels = self.image.extent * self.down.result.extent * self.across.result.extent
+        pixels = (
+            self.group.extent
+            * self.image.extent
+            * self.down.result.extent
+            * self.across.result.extent
+        )
         with k.when(job.size(4 * pixels * self.epilogue.column.extent) > CACHED_BYTES):
             for patch in self._patches.between(origin, start, stop):
                 for pixel in self._patches.outputs(patch):
@@ -216,11 +227,11 @@ class Winograd(Kernel):
         return [x * pow(scale >> shift, -1, 1 << 32) >> shift for x in results]
 
     def _compute_plainly(
-        self, patch: Patch, memory: k.Pointer, first_column: k.Integer, slot: int
+        self, patch: Patch, memory: k.Pointer, number: k.Integer, slot: int
     ) -> None:
         width, down, across = self.tile.width, self.down.filter, self.across.filter
         taps = down.taps * across.taps
-        panel = patch.point.job.buffer(slot, k.F32) + first_column * (taps * self._channels)
+        panel = patch.point.job.buffer(slot, k.F32) + number * (taps * self._channels * width)
         for row in k.loop(down.outputs):
             for column in k.loop(across.outputs):
                 total = k.Variable(k.literal(0, k.F32, width))

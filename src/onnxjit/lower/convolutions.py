@@ -98,7 +98,7 @@ class _Convolution:
 
     def direct_speed(self, tile: Tile) -> float:
         """Of the direct kernel, over that of a plain product."""
-        skips = plan_skipping(tile, self._factors(self.weights.shape[-2]))
+        skips = self.op.groups == 1 and plan_skipping(tile, self._factors(self.weights.shape[-2]))
         return skips.gain if skips else 1
 
     def direct(self, tile: Tile) -> Launch:
@@ -175,11 +175,9 @@ class _Convolution:
 
     def winograd(self, tile: Tile, down: MinimalFilter, across: MinimalFilter) -> Launch:
         op, reader, lone = self.op, self.reader, slice(4 - self.x.rank, None)
-        image, channel = (
-            dims.counter("image", self.shape[0]),
-            dims.counter("channel", self.x.shape[-1]),
-        )
-        column = dims.counter("column", self.shape[-1])
+        image, groups = dims.counter("image", self.shape[0]), dims.counter("group", op.groups)
+        channel = dims.counter("channel", self.weights.shape[-2])
+        column = dims.counter("column", self.shape[-1] // op.groups)
         # With one axis of space, the other has a single row.
         settings = (
             (1, *op.dilations),
@@ -201,16 +199,22 @@ class _Convolution:
         ]
         if not self._has_dense_channels():
             self.storage.stored(self.x, Demand.ROWS)
-        source = reader.read(self.x, (image, *(axis.source for axis in axes[lone]), channel))
-        weights = evaluate_fixed(self.weights).reshape(down.taps, across.taps, channel.high + 1, -1)
+        pixel = image, *(axis.source for axis in axes[lone])
+        source = reader.read(self.x, (*pixel, groups.entry * channel.extent + channel))
+        weights = evaluate_fixed(self.weights).reshape(
+            down.taps, across.taps, channel.high + 1, op.groups, -1
+        )
         transformed, *plain = (
             reader.slot(weight_buffer(a)) for a in Winograd.pack(weights, down, across, tile)
         )
         slots = transformed, next(iter(plain), None)
-        at = image, *(axis.result for axis in axes[lone]), column
-        end = lower_epilogue(self.storage, reader, self.group, at, at, tile.lanes)
+        loops = image, *(axis.result for axis in axes[lone]), column
+        at = *loops[:-1], groups.entry * column.extent + column
+        end = lower_epilogue(self.storage, reader, self.group, at, (groups, *loops), tile.lanes)
         return reader.launch(
-            Winograd(tile, image, axes[0], axes[1], channel, source, *slots, end, self.choice)
+            Winograd(
+                tile, groups, image, axes[0], axes[1], channel, source, *slots, end, self.choice
+            )
         )
 
     def _factors(self, tap_depth: Size) -> Factors:

@@ -9,7 +9,6 @@ from onnxjit.fuse.groups import Group
 from onnxjit.fuse.reads import index_backward, index_forward
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.epilogue import Epilogue
-from onnxjit.kernels.strides import lane_stride
 from onnxjit.lower.placement import Placement, axis_order, in_order, new_buffer
 from onnxjit.lower.reader import Reader
 from onnxjit.lower.storage import Storage
@@ -38,7 +37,8 @@ def lower_epilogue(
     order = _wanted_order(storage.graph, root, placement, demand)
     if (
         order
-        and lane_stride(in_order(buffer, root.shape, order).offset(index), loops[-1], lanes) == 1
+        and dims.lane_stride(in_order(buffer, root.shape, order).offset(index), loops[-1], lanes)
+        == 1
     ):
         placement = in_order(buffer, root.shape, order)
     if order := axis_order(placement, root.shape):

@@ -35,12 +35,7 @@ def usable_filters(conv: Tensor) -> list[Filters]:
     """Those that can compute this convolution, accurately enough."""
     op, (x, weights, _) = conv.op, conv.sources
     assert isinstance(op, Conv)
-    if not (
-        weights.is_fixed
-        and x.dtype in (F32, I16)
-        and x.rank <= 4
-        and op.groups == max(op.strides) == 1
-    ):
+    if not (weights.is_fixed and x.dtype in (F32, I16) and x.rank <= 4 and max(op.strides) == 1):
         return []
     *window, channels, filters = map(dims.typical, weights.shape)
     if channels < _FEWEST_CHANNELS or math.prod(window) == 1:
@@ -70,7 +65,10 @@ def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters 
     *window, channels, filters = map(dims.typical, conv.sources[1].shape)
     images = conv.shape[0] if isinstance(conv.shape[0], int) else 1
     sizes, dilations = (1, *map(dims.typical, conv.shape[1:-1]))[-2:], (1, *op.dilations)[-2:]
-    columns, size = -(-filters // tile.width) * tile.width, tile.product.dtype.itemsize
+    columns, size = (
+        -(-filters // (op.groups * tile.width)) * tile.width,
+        tile.product.dtype.itemsize,
+    )
 
     def product_cycles(rows: int, depth: int) -> float:
         arithmetic = rows * depth * columns / (2 * tile.lanes) * (1 if size == 4 else _WORD_COST)

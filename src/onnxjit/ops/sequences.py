@@ -122,7 +122,8 @@ def split_to_sequence(
         starts = itertools.accumulate(lengths, initial=0)
         parts = [T.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
         return TensorList(tuple(p if keeps_axis else T.squeeze(p, axis) for p in parts), x.dtype)
-    middle = [1 if is_one else None] if keeps_axis else []
+    # PyTorch's `repeat_interleave` splits by a vector of ones.
+    middle = [1 if T.uniform_value(given) == 1 else None] if keeps_axis else []
     outline: Any = (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
     content = Content("seq", x.dtype, outlines([outline]))
     return boxed_call(sequences.split, [x, given], content, axis=axis, keepdims=keeps_axis)

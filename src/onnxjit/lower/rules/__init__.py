@@ -34,6 +34,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
         approximations.exp_below_a_peak,
         groups.untranspose_groups,
         groups.work_by_channel,
+        joins.choose_within_pairs,
         joins.simplify_joins(),
         convolutions.repeat_depthwise_channels,
         convolutions.whole_axis_as_channels,

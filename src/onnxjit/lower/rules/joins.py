@@ -31,6 +31,14 @@ def simplify_joins() -> Rule:
     return rule
 
 
+def choose_within_pairs(join: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """As in a rotary embedding of neighbours. A choice blends, where a join would mask loads."""
+    is_last = join.op == Concat(join.rank - 1) and join.dtype == T.F32
+    if not is_last or [piece.shape[-1] for piece in sources] != [1, 1]:
+        return None
+    return T.expand(T.where(T.constant([True, False]), *sources), join.shape)
+
+
 def _across(x: Tensor, axis: int) -> dims.Shape:
     return x.shape[:axis] + x.shape[axis + 1 :]
 
