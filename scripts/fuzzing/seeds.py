@@ -146,6 +146,11 @@ NETWORKS = {
             sinks) }""",
         {"sinks": floats(2)},
     ),
+    "written slice": (
+        """g (float[4,h] x) => (y) {
+        u = Slice(x, one, three)  v = Neg(u)  y = ScatterND(x, rows, v) }""",
+        {"one": _integers(1), "three": _integers(3), "rows": _integers([2], [3])},
+    ),
     "crops": (
         """g (float[6,3,h,w] x, float[n,4] boxes, int32[n] images) => (y) {
         a = com.microsoft.CropAndResize(x, boxes, images, size)

@@ -46,33 +46,33 @@ class LinearAttention(DenseKernel[Recall]):
         return 2 * passes * self.sources[_VALUES].shape[1] * dims.product(self._state)
 
     def emit(self, job: Job) -> None:
-        _, heads, depth, width = map(job.size, self._state)
-        tokens, strips = job.size(self.sources[_VALUES].shape[1]), job.size(self._strips)
+        width, strips = job.size(self._state[3]), job.size(self._strips)
+        is_whole = self._state[3] % self._strip_width == 0
         for unit in k.loop(*job.share(self._units)):
+            self._prefetch_next_state(job, unit)
             matrix = k.quotient(unit, strips)
-            sample, left = k.quotient(matrix, heads), (unit - matrix * strips) * self._strip_width
+            left = (unit - matrix * strips) * self._strip_width
             right = k.smaller(left + self._strip_width, width)
-            is_whole = self._state[3] % self._strip_width == 0
             for columns in k.vectors(left, right, self._strip_width, whole=is_whole):
-                start, lanes = matrix * depth * width + columns.start, columns.at(0)
-                first = _Strip(self.source(job, _STATE) + start, width)
-                last = _Strip(self.destination(job, 1) + start, width)
-                kept = _Strip(job.scratch(k.F32), self._strip_width)
-                self._prefetch_next_state(job, unit)
-                for row in k.loop(depth * k.as_value(tokens).eq(0).to(k.I64)):
-                    last.row(row)[lanes] = first.row(row)[lanes]
-                for token in map(k.as_value, k.loop(tokens)):
-                    old, new = (
-                        kept.unless(token.eq(0), first),
-                        kept.unless(token.eq(tokens - 1), last),
-                    )
-                    self._step(
-                        job,
-                        (sample * tokens + token) * heads + matrix - sample * heads,
-                        columns,
-                        old,
-                        new,
-                    )
+                self._run_strip(job, matrix, columns)
+
+    def _run_strip(self, job: Job, matrix: k.Integer, columns: k.Lanes) -> None:
+        """Between the first token and the last, it lies in the scratch memory."""
+        _, heads, depth, width = map(job.size, self._state)
+        tokens = k.as_value(job.size(self.sources[_VALUES].shape[1]))
+        start = matrix * depth * width + columns.start
+        first = _Strip(self.source(job, _STATE) + start, width)
+        last = _Strip(self.destination(job, 1) + start, width)
+        between = _Strip(job.scratch(k.F32), self._strip_width)
+        with k.when(tokens.eq(0)):
+            for row in k.loop(depth):
+                last.row(row)[columns.at(0)] = first.row(row)[columns.at(0)]
+        sample = k.quotient(matrix, heads)
+        first_head = sample * tokens * heads + (matrix - sample * heads)
+        for token in map(k.as_value, k.loop(tokens)):
+            old = between.unless(token.eq(0), first)
+            new = between.unless(token.eq(tokens - 1), last)
+            self._step(job, first_head + token * heads, columns, old, new)
 
     def _step(self, job: Job, head: k.Integer, columns: k.Lanes, old: _Strip, new: _Strip) -> None:
         """`head` counts those of all samples and tokens."""

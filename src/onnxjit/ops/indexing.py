@@ -11,6 +11,7 @@ from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_one_of, require_rank, require_shape
 from onnxjit.ops.arithmetic import modulo
 from onnxjit.ops.registry import MICROSOFT, operator
+from onnxjit.ops.slice_writes import write_slices
 from onnxjit.tensor import Tensor
 
 
@@ -59,6 +60,8 @@ def scatter_elements(
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    if reduction == "none" and (written := write_slices(x, indices, updates)) is not None:
+        return written
     coordinates = list(map(T.bounded, _coordinates(indices, x.rank), x.shape))
     return _scatter(x, coordinates, indices.shape[:-1], updates, reduction)
 
