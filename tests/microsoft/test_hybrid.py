@@ -124,3 +124,12 @@ def test_a_cache_that_holds_only_the_window(room):
             output, *caches[runtime] = runtime(*node)
             outputs.append([output, *(x[:, :, : min(total, 4)] for x in caches[runtime])])
         assert_same(*outputs, atol=1e-5)
+
+
+def test_sinks_take_the_weight_of_a_row_that_is_hidden():
+    bias = np.zeros((1, 1, 40, 40), np.float32)
+    bias[..., :3] = -np.inf
+    lengths = np.int32([39]), np.int32(40)
+    inputs = [normal(1, 40, 64), *[None] * 4, *lengths, None, None, None, bias, Fixed(normal(2))]
+    settings = {"num_heads": 2, "kv_num_heads": 1}
+    assert_like_ort(*one_node(MS, "GroupQueryAttention", inputs, outputs=3, **settings))

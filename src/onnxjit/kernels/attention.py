@@ -157,10 +157,8 @@ class Attention(Kernel):
         """The first and the end, for all rows. Under a window, the outer rows see furthest."""
         point, top, height, _ = block
         row, keys = self.epilogue.row, k.as_value(point.job.size(self.key.extent))
-        first, end = (
-            k.Variable(k.select(may_skip, keys, 0)),
-            k.Variable(k.select(may_skip, 0, keys)),
-        )
+        first = k.Variable(k.select(may_skip, keys, 0))
+        end = k.Variable(k.select(may_skip, 0, keys))
         for n in k.loop(height if row in mask.highest.symbols else 1):
             with k.when(first.value > 0):
                 first.value = k.smaller(first.value, mask.start_of_view(point.at({row: top + n})))

@@ -99,24 +99,23 @@ class Winograd(Kernel):
         for row in k.loop(self._block_patches):
             rows.set_pointer(row, inputs + row * self._input_stride)
         patches, blocks = job.size(self._patches.count), job.size(self._blocks)
-        for number, panel, is_new in job.share_of_groups(
-            self.group.extent * self._blocks, self._panels
-        ):
+        all_blocks = self.group.extent * self._blocks
+        for number, panel, is_new in job.share_of_groups(all_blocks, self._panels):
             group = 0 if self.group.extent == 1 else k.quotient(number, blocks)
             here, block = origin.at({self.group: group}), number - group * blocks
-            first_column, of_all = panel * self.tile.width, group * self._panels + panel
+            first_column, stored = panel * self.tile.width, group * self._panels + panel
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
             with k.when(is_new):
                 self._transform_block(here, start, stop, has_inputs)
             for point in k.loop(self._points):
                 self._prefetch(here, (start, stop), panel, point)
-                self._multiply(job, rows, stop - start, (of_all, point), products)
+                self._multiply(job, rows, stop - start, (stored, point), products)
             for patch in self._patches.between(here, start, stop):
                 memory = products + patch.number * self._product_stride
                 probe = self._transform_outputs(memory)
                 if self.plain_slot is not None:
                     with k.when(k.any_lane((probe * 0).ne(0)) & has_inputs):
-                        self._compute_plainly(patch, memory, of_all, self.plain_slot)
+                        self._compute_plainly(patch, memory, stored, self.plain_slot)
                 self._finish(patch, memory, first_column)
 
     def _transform_block(
@@ -182,12 +181,8 @@ class Winograd(Kernel):
         """The points share what the block's epilogue will touch, and the next block's inputs."""
         job, count = origin.job, block[1] - block[0]
         start, stop = (block[0] + k.quotient(count * n, self._points) for n in (point, point + 1))
-        pixels = (
-            self.group.extent
-            * self.image.extent
-            * self.down.result.extent
-            * self.across.result.extent
-        )
+        loops = self.group, self.image, self.down.result, self.across.result
+        pixels = dims.product(loop.extent for loop in loops)
         with k.when(job.size(4 * pixels * self.epilogue.column.extent) > CACHED_BYTES):
             for patch in self._patches.between(origin, start, stop):
                 for pixel in self._patches.outputs(patch):
@@ -196,8 +191,8 @@ class Winograd(Kernel):
         with k.when(is_last & (job.size(4 * pixels * self._channels) > CACHED_BYTES)):
             for patch in self._patches.between(origin, start + count, stop + count):
                 for pixel in self._patches.new_inputs(patch):
-                    loops = self.across.source, self.channel
-                    prefetch_along(pixel.at({self.channel: 0}), self.source, loops, self._channels)
+                    along = self.across.source, self.channel
+                    prefetch_along(pixel.at({self.channel: 0}), self.source, along, self._channels)
 
     def _transform_outputs(self, memory: k.Pointer) -> k.Value:
         """Returns a vector that is finite only if all of the results are."""

@@ -35,12 +35,9 @@ def lower_epilogue(
     )
     demand = storage.graph.demands.get(root, Demand.ANY)
     order = _wanted_order(storage.graph, root, placement, demand)
-    if (
-        order
-        and dims.lane_stride(in_order(buffer, root.shape, order).offset(index), loops[-1], lanes)
-        == 1
-    ):
-        placement = in_order(buffer, root.shape, order)
+    wanted = in_order(buffer, root.shape, order)
+    if order and dims.lane_stride(wanted.offset(index), loops[-1], lanes) == 1:
+        placement = wanted
     if order := axis_order(placement, root.shape):
         placement = storage.joins.place(root, order)
     storage.placements[root] = placement

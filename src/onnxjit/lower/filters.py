@@ -65,10 +65,8 @@ def choose_filters(conv: Tensor, tile: Tile, rival_speed: float = 1) -> Filters 
     *window, channels, filters = map(dims.typical, conv.sources[1].shape)
     images = conv.shape[0] if isinstance(conv.shape[0], int) else 1
     sizes, dilations = (1, *map(dims.typical, conv.shape[1:-1]))[-2:], (1, *op.dilations)[-2:]
-    columns, size = (
-        -(-filters // (op.groups * tile.width)) * tile.width,
-        tile.product.dtype.itemsize,
-    )
+    columns = -(-filters // (op.groups * tile.width)) * tile.width
+    size = tile.product.dtype.itemsize
 
     def product_cycles(rows: int, depth: int) -> float:
         arithmetic = rows * depth * columns / (2 * tile.lanes) * (1 if size == 4 else _WORD_COST)

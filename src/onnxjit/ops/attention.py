@@ -46,7 +46,10 @@ def attend(
     scaled = T.matmul(q, transposed(k)) * factor
     masked = capped = T.tanh(scaled * (1 / softcap)) * softcap if softcap > 0 else scaled
     if bias is not None:
-        masked = masked + T.expand(T.cast(bias, q.dtype), scaled.shape)
+        bias = T.cast(bias, q.dtype)
+        if sinks is not None:  # which take all the weight of a row that the bias hides
+            bias = T.maximum(bias, T.limits(q.dtype)[0])
+        masked = masked + T.expand(bias, scaled.shape)
     if allowed is not None:
         masked = T.where(T.expand(allowed, scaled.shape), masked, -math.inf)
     sinks = None if sinks is None else T.reshape(T.cast(sinks, q.dtype), (q.shape[1], 1, 1))

@@ -27,9 +27,8 @@ def col2im(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **window: 
     stops = dims.product(slide.stops for slide in slides)
     columns = require_shape(columns, (batch, channels * taps, stops), "the input")
     planes = T.cast(T.reshape(columns, (batch * channels, taps, stops)), T.computed(columns.dtype))
-    add_up = (
-        _overlap_add if len(slides) <= 2 and all(map(_overlaps_little, slides)) else _scatter_add
-    )
+    is_simple = len(slides) <= 2 and all(map(_overlaps_little, slides))
+    add_up = _overlap_add if is_simple else _scatter_add
     return T.cast(T.reshape(add_up(planes, slides), (batch, channels, *space)), columns.dtype)
 
 
@@ -62,10 +61,8 @@ def _overlap_along(x: Tensor, slide: Slide) -> Tensor:
         after = [*none, hops - number, slide.stride - width]
         return T.pad(T.narrow(x, -1, start, width), [*none, number, 0], after, T.zero(x.dtype))
 
-    total = sum(map(hop, range(1, hops)), hop(0))
-    return T.narrow(
-        T.reshape(total, (*x.shape[:-2], rows * slide.stride)), -1, slide.before, slide.size
-    )
+    total = T.reshape(sum(map(hop, range(1, hops)), hop(0)), (*x.shape[:-2], rows * slide.stride))
+    return T.narrow(total, -1, slide.before, slide.size)
 
 
 def _scatter_add(planes: Tensor, slides: Sequence[Slide]) -> Tensor:

@@ -16,12 +16,11 @@ from onnxjit.tensor.dtypes import F32, F64, Array
 class Recall(Compound):
     """Each token decays a state S, adds the outer product of its key and an update, and reads S.
 
-    | Source | Shape |
-    | queries, keys | [batch, tokens, their heads, depth] |
-    | values | [batch, tokens, heads, width] |
-    | decays | [batch, tokens, heads, 1 or depth] |
-    | rates | [batch, tokens, heads] |
-    | state | [batch, heads, depth, width] |
+    queries, keys  [batch, tokens, their own heads, depth]
+    values         [batch, tokens, heads, width]
+    decays         [batch, tokens, heads, 1 or depth]
+    rates          [batch, tokens, heads]
+    state          [batch, heads, depth, width]
 
     Where one has fewer heads than another, neighbours share them. The results are the readings,
     [batch, tokens, heads of the queries or the state, width], and the last state. All is float32.

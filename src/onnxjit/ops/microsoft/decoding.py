@@ -150,9 +150,8 @@ def group_query_attention(
     starts = T.maximum(ends - new, 0)
     room = past_key.shape[2]
     if sliding_window_cache:
-        refuse_features(
-            attention_bias=bias, qk_output=qk_output, a_window_that_is_not_causal=not causal
-        )
+        refuse_features(attention_bias=bias, qk_output=qk_output)
+        require_one_of("causal", causal, [1])
         capacity, cache_grows = room + k.shape[2], False
     else:
         capacity = dims.maximum(one_size(total_length, "total_sequence_length"), room)

@@ -5,7 +5,14 @@ from __future__ import annotations
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.ops.activations import softplus, swish
-from onnxjit.ops.arguments import in_float32, require_one_of, require_rank, require_shape, scalar
+from onnxjit.ops.arguments import (
+    in_float32,
+    require_attribute,
+    require_one_of,
+    require_rank,
+    require_shape,
+    scalar,
+)
 from onnxjit.ops.convolution import causal_conv_with_state
 from onnxjit.ops.linear_attention import attend_linearly, by_head, linear_attention
 from onnxjit.ops.microsoft.attention import refuse_features, split_last
@@ -113,11 +120,8 @@ def gated_delta_net(
     state_update_capacity: int = 0,
 ) -> list[Tensor]:
     """Its state is transposed. Tokens may lie along one axis, with as many for each sample."""
-    refuse_features(
-        cu_seqlens=cu_seqlens,
-        state_update_capacity=state_update_capacity,
-        leaving_out_initial_state=past is None,
-    )
+    refuse_features(cu_seqlens=cu_seqlens, state_update_capacity=state_update_capacity)
+    require_attribute(past is not None, "initial_state is needed, since it gives the batch size")
     assert past is not None
     require_one_of("beta_activation", beta_activation, ("none", "sigmoid"))
     require_rank(past, 4, "initial_state")
