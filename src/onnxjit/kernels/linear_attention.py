@@ -18,7 +18,8 @@ from onnxjit.kernels.tile import CACHE_LINE
 from onnxjit.tensor.linear_attention import Recall
 
 _QUERIES, _KEYS, _VALUES, _DECAYS, _RATES, _STATE = range(6)
-_VECTORS = 4
+_VECTORS = 4, 2
+"""In a strip: the most that a state can fill."""
 
 
 class _Strip(NamedTuple):
@@ -136,10 +137,8 @@ class LinearAttention(DenseKernel[Recall]):
 
     @property
     def _strip_width(self) -> int:
-        vectors = dims.ceildiv(dims.typical(self._state[3]), self.target.lanes)
-        return self.target.lanes * min(
-            1 << (max(dims.typical(vectors), 1).bit_length() - 1), _VECTORS
-        )
+        needed = dims.typical(dims.ceildiv(self._state[3], self.target.lanes))
+        return self.target.lanes * next((n for n in _VECTORS if n <= needed), 1)
 
     @property
     def _strips(self) -> Size:

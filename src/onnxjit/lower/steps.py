@@ -10,7 +10,7 @@ from onnxjit import dims
 from onnxjit.dims import Shape, Size, Symbol
 from onnxjit.kernels.base import Kernel
 from onnxjit.tensor import Array, DType
-from onnxjit.tensor.control import HostCall
+from onnxjit.tensor.control import HostCall, TensorType
 from onnxjit.tensor.scope import Check
 
 
@@ -53,7 +53,7 @@ class Dense:
 
     @property
     def nbytes(self) -> Size:
-        return dims.product(self.shape) * self.dtype.itemsize
+        return TensorType(self.shape, self.dtype).nbytes
 
 
 @dataclass(eq=False)

@@ -109,10 +109,8 @@ def crop_and_resize(
     corners = T.promote(require_shape(rois, (images.size, 4), "the regions"))
     axes, inside = [], T.constant(True)
     for axis, (pixels, count) in enumerate(zip(x.shape[2:], bins, strict=True)):
-        (start, end), number = (
-            _ends(corners, 1 - axis),
-            _counting(count, _BINS[axis], corners.dtype),
-        )
+        start, end = _ends(corners, 1 - axis)
+        number = _counting(count, _BINS[axis], corners.dtype)
         last, gaps = (T.cast(T.from_sizes(n - 1), corners.dtype) for n in (pixels, count))
         place = start * last + number * ((end - start) * last / gaps)
         place = T.where(T.equal(number, gaps), end * last, place)

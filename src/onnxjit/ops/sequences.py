@@ -115,15 +115,15 @@ def split_to_sequence(
     axis = T.normal_axis(axis, x.rank)
     given = T.from_sizes(1) if split is None else split
     # The standard ignores `keepdims` beside a `split`, but PyTorch's `unbind` gives both.
-    is_one = given.rank == 0 and T.uniform_value(given) == 1
-    keeps_axis = bool(keepdims) or not is_one
+    are_ones = T.uniform_value(given) == 1
+    keeps_axis = bool(keepdims) or not (are_ones and given.rank == 0)
     T.require(int(given.rank <= 1), "split must be a scalar or a vector, not ", given.shape)
     if (lengths := _part_lengths(x.shape[axis], given)) is not None:
         starts = itertools.accumulate(lengths, initial=0)
         parts = [T.narrow(x, axis, start, n) for start, n in zip(starts, lengths, strict=False)]
         return TensorList(tuple(p if keeps_axis else T.squeeze(p, axis) for p in parts), x.dtype)
     # PyTorch's `repeat_interleave` splits by a vector of ones.
-    middle = [1 if T.uniform_value(given) == 1 else None] if keeps_axis else []
+    middle = [1 if are_ones else None] if keeps_axis else []
     outline: Any = (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
     content = Content("seq", x.dtype, outlines([outline]))
     return boxed_call(sequences.split, [x, given], content, axis=axis, keepdims=keeps_axis)

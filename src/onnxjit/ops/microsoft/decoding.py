@@ -35,8 +35,7 @@ def rotary_embedding(
     scale: float = 1.0,  # already part of the tables
 ) -> Tensor:
     """A single position is that of the first token of every sequence."""
-    require_rank(cos, 2, "cos_cache")
-    heads = x if x.rank == 4 else split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    heads = _heads_to_turn(x, cos, num_heads)
     if positions.rank < 2:
         positions = T.reshape(positions, (1, 1)) + T.arange(heads.shape[2])
     if rotary_embedding_dim:
@@ -66,9 +65,8 @@ def multimodal_rotary_embedding(
     scale: float = 1.0,
 ) -> Tensor:
     """A token has a position in time, height and width. Each pair turns by one of the three."""
-    require_rank(cos, 2, "cos_cache")
     require_one_of("mrope_layout", mrope_layout, (0, 1))
-    heads = x if x.rank == 4 else split_heads(x, num_heads or x.shape[-1] // (2 * cos.shape[1]))
+    heads = _heads_to_turn(x, cos, num_heads)
     batch, _, length, width = heads.shape
     valid = len(mrope_section) == 3 and min(mrope_section) >= 0
     require_attribute(valid, "mrope_section must be three lengths")
@@ -229,6 +227,12 @@ def _evicted(tokens: Tensor, room: Size, window: int) -> Tensor:
 def _padded(x: Tensor, axis: int, amount: Size, fill: float) -> Tensor:
     after = [amount if other == axis % x.rank else 0 for other in range(x.rank)]
     return T.pad(x, [0] * x.rank, after, T.constant(fill, x.dtype))
+
+
+def _heads_to_turn(x: Tensor, cos: Tensor, count: int) -> Tensor:
+    """Without a `count`, a head is as wide as the table can turn."""
+    require_rank(cos, 2, "cos_cache")
+    return x if x.rank == 4 else split_heads(x, count or x.shape[-1] // (2 * cos.shape[1]))
 
 
 def _rotate_to(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:

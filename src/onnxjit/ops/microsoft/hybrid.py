@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from onnxjit import dims
 from onnxjit import tensor as T
 from onnxjit.ops.activations import softplus, swish
@@ -39,10 +41,9 @@ def causal_conv(
 ) -> tuple[Tensor, Tensor]:
     require_one_of("ndim", ndim, [1])
     refuse_features(state_channels_last=state_channels_last != -1, **only_for_cuda)
+    convolve = partial(causal_conv_with_state, activation=activation, dilation=dilation)
     if not channels_last:
-        return causal_conv_with_state(
-            x, weights, bias, past, activation=activation, dilation=dilation
-        )
+        return convolve(x, weights, bias, past)
     require_rank(x, 3, "the input", or_more=True)
     channels = x.shape[2:]
 
@@ -50,9 +51,7 @@ def causal_conv(
         return T.move_axis(T.reshape(x, (*x.shape[:2], dims.product(channels))), 2, 1)
 
     past = None if past is None else channels_first(past)
-    y, present = causal_conv(
-        channels_first(x), weights, bias, past, activation=activation, dilation=dilation
-    )
+    y, present = convolve(channels_first(x), weights, bias, past)
     y, present = (T.move_axis(result, 1, 2) for result in (y, present))
     return T.reshape(y, x.shape), T.reshape(present, (*present.shape[:2], *channels))
 
