@@ -323,6 +323,22 @@ def test_pytorch_tensors_pass_through_dlpack(real_gpu):
             open_session(LAYER).run(None, {"x": wrong})
 
 
+def test_a_run_follows_what_is_queued_on_the_users_stream(real_gpu):
+    torch = pytest.importorskip("torch")
+    stream, x = torch.cuda.Stream(), torch.zeros(X.shape).cuda()
+    session = open_session(LAYER, user_compute_stream=stream.cuda_stream)
+    binding, source = session.io_binding(), torch.tensor(X).cuda()
+    binding.bind_input("x", "cuda", 0, np.float32, X.shape, x.data_ptr())
+    binding.bind_output("y", "cuda")
+    torch.cuda.synchronize()
+    for scale in (1, 2, 3):  # enqueued, recorded and replayed
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(50_000_000)
+            torch.mul(source, scale, out=x)
+        session.run_with_iobinding(binding)
+        assert_close(binding.copy_outputs_to_cpu(), peer_answers(LAYER, {"x": X * scale}))
+
+
 @pytest.mark.parametrize("options", [{}, {"use_fp16": 1, "tolerance": 5e-3}])
 def test_tuning_finds_winners_that_another_session_can_use(gpu, options):
     session = check(LAYER, {"x": X}, tunable_op_tuning_enable=1, **options)

@@ -72,7 +72,7 @@ def test_a_scale_along_the_depth_stays_out_of_the_integer_kernel(check):
     ("levels", "block", "symmetric"), [(16, 32, True), (16, 16, False), (256, 256, False)]
 )
 def test_blocks_stay_packed(check, levels, block, symmetric):
-    depth, columns, below = 1280, 75, levels if levels < 256 else None
+    depth, columns, below = 1280, 91, levels if levels < 256 else None
     shape = columns, depth // block
 
     def layer(x):

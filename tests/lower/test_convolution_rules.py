@@ -52,7 +52,7 @@ def test_other_filters_keep_their_taps(filters, settings):
 )
 def test_three_axes_use_minimal_filters_on_two(window, settings):
     sizes = sweep(b=[0, 2], d=[1, 4])
-    code = compiled(("b", "d", 16, 16, 32), (*window, 32, 48), sizes=sizes, **settings)
+    code = compiled(("b", "d", 24, 24, 32), (*window, 32, 48), sizes=sizes, **settings)
     assert "Winograd" in code.kernels
 
 

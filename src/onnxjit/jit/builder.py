@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+from onnxjit.jit.odd_vectors import OddVector
 from onnxjit.jit.target import Target
 
 
@@ -40,6 +41,7 @@ class Builder:
         self.declarations: dict[str, str] = {}
         self.attributes: list[str] = []
         self.callees: dict[Routine, None] = {}
+        self.odd_vectors: dict[str, OddVector] = {}
         self.region = self.outermost = Region()
         self._numbers = itertools.count()
 

@@ -65,23 +65,32 @@ def add_word_pairs(total: Value, words: Value) -> Value:
 
 def dot_bfloats(total: Value, left: Value, right: Value) -> Value:
     """Add two products of bfloat16 to each lane."""
-    pairs = (_reinterpret(x, f"<{2 * total.lanes} x bfloat>") for x in (left, right))
+    pairs = (_reinterpret(x, _type("bfloat", 2 * total.lanes)) for x in (left, right))
     return _call("x86.avx512bf16.dpbf16ps.512", total, total, *pairs)
 
 
 def widen_halves(bits: Value) -> Value:
     """float16, given as uint16, to float32."""
-    halves = _reinterpret(bits, _halves(bits.lanes))
+    halves = _reinterpret(bits, _type("half", bits.lanes))
     return emit(f"fpext {halves} to {type_text(F32, bits.lanes)}", F32, bits.lanes)
 
 
 def narrow_to_halves(x: Value) -> Value:
-    halves = _Typed(kind := _halves(x.lanes), builder().define(f"fptrunc {x} to {kind}"))
-    return emit(f"bitcast {halves} to {type_text(U16, x.lanes)}", U16, x.lanes)
+    return _narrow(x, "half")
 
 
-def _halves(lanes: int) -> str:
-    return "half" if lanes == 1 else f"<{lanes} x half>"
+def narrow_to_bfloats(x: Value) -> Value:
+    """On a CPU with `dot_bfloats`. As that does, it takes subnormal numbers for 0."""
+    return _narrow(x, "bfloat")
+
+
+def _narrow(x: Value, scalar: str) -> Value:
+    short = _Typed(kind := _type(scalar, x.lanes), builder().define(f"fptrunc {x} to {kind}"))
+    return emit(f"bitcast {short} to {type_text(U16, x.lanes)}", U16, x.lanes)
+
+
+def _type(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 def signed_field(words: Value, position: int, bits: int) -> Value:

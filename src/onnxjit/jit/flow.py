@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from onnxjit.jit.builder import CURRENT, Builder, Routine, builder
 from onnxjit.jit.memory import Lanes, Pointer, Variable
+from onnxjit.jit.odd_vectors import pad_between_blocks
 from onnxjit.jit.target import X86, Target
 from onnxjit.jit.values import (
     I32,
@@ -152,6 +153,8 @@ def define(
     usual = f'nounwind "tune-cpu"="{target.cpu}" "no-jump-tables"="true"'
     attributes = " ".join([usual, *code.attributes])
     lines = [f"({', '.join(map(str, arguments))}) {attributes} {{", *code.entry, *code.body, "}"]
+    if code.odd_vectors:
+        lines = list(pad_between_blocks(lines, code.odd_vectors))
     rest = "\n".join([*lines, *code.declarations.values()])
     name = f"{hint}_{hashlib.sha256(rest.encode()).hexdigest()[:16]}"
     text = f"define {'ptx_kernel' if target.is_gpu else 'hidden'} {result} @{name}{rest}"

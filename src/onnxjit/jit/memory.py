@@ -18,6 +18,7 @@ from onnxjit.jit.values import (
     call_text,
     emit,
     literal,
+    odd_vector,
     select,
     suffix,
     type_text,
@@ -154,20 +155,27 @@ class Variable:
     def __init__(self, initial: Number) -> None:
         first = as_value(initial)
         self.dtype, self.lanes = first.dtype, first.lanes
+        self._odd = odd_vector(first.dtype, first.lanes)
+        self._type = self._odd.padded_type if self._odd else first.type
         with at_entry():
-            self._slot = builder().define(f"alloca {first.type}")
+            self._slot = builder().define(f"alloca {self._type}")
         self.value = first
 
     @property
     def value(self) -> Value:
-        text = f"load {type_text(self.dtype, self.lanes)}, ptr {self._slot}"
+        text = f"load {self._type}, ptr {self._slot}"
+        if self._odd:
+            text = self._odd.trim(builder().define(text))
         return emit(text, self.dtype, self.lanes)
 
     @value.setter
     def value(self, number: Number) -> None:
         value = number if isinstance(number, Value) else literal(number, self.dtype)
         assert value.dtype == self.dtype, f"assigning {value.dtype} to {self.dtype}"
-        builder().do(f"store {value.spread(self.lanes)}, ptr {self._slot}")
+        name = value.spread(self.lanes).name
+        if self._odd:
+            name = builder().define(self._odd.pad(name))
+        builder().do(f"store {self._type} {name}, ptr {self._slot}")
 
     def set_if(self, condition: Value, number: Number) -> None:
         self.value = select(condition, number, self.value)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnxjit.jit.builder import builder
+from onnxjit.jit.odd_vectors import OddVector
 
 DType: TypeAlias = np.dtype[Any]
 Number: TypeAlias = "Value | float"
@@ -136,7 +137,15 @@ class Value:
 
 
 def emit(instruction: str, dtype: DType, lanes: int = 1) -> Value:
-    return Value(builder().define(instruction), dtype, lanes)
+    name = builder().define(instruction)
+    if odd := odd_vector(dtype, lanes):
+        builder().odd_vectors[name] = odd
+    return Value(name, dtype, lanes)
+
+
+def odd_vector(dtype: DType, lanes: int) -> OddVector | None:
+    is_odd = lanes.bit_count() > 1 and lanes * dtype.itemsize > builder().target.vector_bytes
+    return OddVector(type_text(dtype), lanes) if is_odd else None
 
 
 def literal(number: float, dtype: DType, lanes: int = 1) -> Value:

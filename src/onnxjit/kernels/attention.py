@@ -178,6 +178,14 @@ class Attention(Kernel):
                 span = column, first, k.smaller(first + tile.width, columns)
                 panel = self._region(point.job, region) + first * steps
                 pack_panel(point, matrix, (depth, 0, steps), span, panel, tile.width)
+                self._finish_panel(tile, panel, steps)
+
+    def _finish_panel(self, tile: Tile, panel: k.Pointer, terms: k.Integer) -> None:
+        """Give a panel of floats the tile's format, in place."""
+
+    def _factors(self, job: Job, row: k.Integer, floats: k.Pointer, terms: k.Integer) -> k.Pointer:
+        """A row of the block in the tiles' format."""
+        return floats
 
     def _score(self, block: _Block, start: k.Integer, stop: k.Integer) -> None:
         point, first_row, height, is_lone = block
@@ -192,13 +200,15 @@ class Attention(Kernel):
             pointers = k.stack(k.I64, self._most_rows)
             for number in k.loop(job.size(self._block_rows)):
                 here = point.at({row: first_row + k.smaller(number, height - 1)})
-                pointers.set_pointer(number, here.address(self.queries))
+                query = self._factors(job, number, here.address(self.queries), depth)
+                pointers.set_pointer(number, query)
+            steps = k.ceildiv(depth, tile.product.depth_per_step)
             for first in k.loop(start, stop, tile.width):
                 operands = Operands(height, pointers, scores + (first - start), stride)
                 panel = self._region(job, _KEYS) + first * depth
                 turn = Turn(0, k.ceildiv(height, tile.rows))
-                ahead = turn.fetch_after(panel.view(k.U8), depth, tile.step_bytes)
-                tile.multiply(operands, panel, depth, ahead=ahead)
+                ahead = turn.fetch_after(panel.view(k.U8), steps, tile.step_bytes)
+                tile.multiply(operands, panel, steps, ahead=ahead)
 
     def _rows(
         self, block: _Block, start: k.Integer
@@ -237,13 +247,13 @@ class Attention(Kernel):
         pointers = k.stack(k.I64, self._most_rows)
         for row in k.loop(job.size(self._block_rows)):
             offset = k.smaller(row, block.height - 1) * job.size(self._row_stride)
-            pointers.set_pointer(row, self._region(job, _SCORES) + offset)
+            weights = self._factors(job, row, self._region(job, _SCORES) + offset, stop - start)
+            pointers.set_pointer(row, weights)
+        each, keys = tile.product.depth_per_step, job.size(self.key.extent)
         for first, sums in self._panels_of_sums(job):
-            panel = self._region(job, _VALUES) + (
-                first * job.size(self.key.extent) + start * tile.width
-            )
+            panel = self._region(job, _VALUES) + (first * keys + start * (tile.width // each))
             operands = Operands(block.height, pointers, sums, adds=has_sums)
-            tile.multiply(operands, panel, stop - start)
+            tile.multiply(operands, panel, k.ceildiv(stop - start, each))
 
     def _finish(self, block: _Block, online: OnlineRows | None, keys: k.Integer) -> None:
         point, first_row, height, is_lone = block

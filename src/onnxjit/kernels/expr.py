@@ -27,7 +27,7 @@ _OPERATION_COSTS = {
 _SIMPLE_OPERATIONS = {
     "add", "sub", "mul", "max", "min", "fmax", "and", "or", "xor", "shl", "shr", "eq", "lt", "le",
     "where", "center", "not", "neg", "abs", "floor", "ceil", "round", "cast", "bitcast",
-    "from_half", "to_half",
+    "from_half", "to_half", "to_bfloat",
 }  # fmt: skip
 
 

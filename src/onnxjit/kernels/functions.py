@@ -109,6 +109,7 @@ _FUNCTIONS: dict[str, Callable[..., k.Value]] = {
     "to_byte": _to_byte,
     "from_half": dots.widen_halves,
     "to_half": dots.narrow_to_halves,
+    "to_bfloat": dots.narrow_to_bfloats,
     "not": operator.invert,
     "neg": operator.neg,
     "abs": k.absolute,

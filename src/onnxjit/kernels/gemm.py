@@ -22,7 +22,7 @@ class Gemm(MatrixKernel):
     """Work is counted in tiles, down one panel after another within each block of rows."""
 
     def tasks(self) -> Size:
-        words = self._steps * -(-self.tile.product.depth_per_step // 8)
+        words = self._steps * -(-self.tile.product.depth_per_step // 4)
         cycles = self._units * self.tap.extent * words * self.tile.vectors
         # With few rows, the time goes into fetching the panels.
         cycles = cycles * max(self.tile.rows // 2, 2) + 100 * self._units

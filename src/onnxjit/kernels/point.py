@@ -404,6 +404,5 @@ def wide_vector(
 def fold_width(fold: E.Fold) -> int:
     if k.current_target().is_gpu:  # its many threads hide the waits that vectors would
         return 1
-    # LLVM would carry a total of three registers around the loop as single numbers.
-    within = ABREAST * vector_width(fold.loops[-1])
+    within = ABREAST * vector_width(fold.loops[-1])  # so that its lanes can be halved
     return wide_vector(fold.loops[-1], fold.body, within=within, registers=ABREAST)

@@ -10,10 +10,11 @@ from onnxjit.fuse.groups import Group
 from onnxjit.jit import Target
 from onnxjit.kernels import expr as E
 from onnxjit.kernels.attention import Attention
+from onnxjit.kernels.bfloat_attention import BfloatAttention
 from onnxjit.kernels.gemm import Gemm
 from onnxjit.kernels.left_rows import Rows, run_of
 from onnxjit.kernels.panels import Computed, Packed, Panels
-from onnxjit.kernels.products import Product
+from onnxjit.kernels.products import product_for
 from onnxjit.kernels.routed_gemm import RoutedGemm
 from onnxjit.kernels.tile import Tile
 from onnxjit.lower.caches import with_caches
@@ -23,7 +24,8 @@ from onnxjit.lower.prologue import computed_rows, rounded_rows, stored_rows, sui
 from onnxjit.lower.steps import Launch
 from onnxjit.lower.storage import Storage
 from onnxjit.lower.weights import blocks_for_rounding, matrix_panels, product_with
-from onnxjit.tensor import Tensor
+from onnxjit.tensor import BF16, Tensor
+from onnxjit.tensor.contraction import MatMul
 from onnxjit.tensor.movement import Permute, View, base_of
 from onnxjit.tuning.cpu import Choice
 
@@ -82,7 +84,8 @@ def lower_attention(
     counters = zip(dims.counters(weights.shape), heads, strict=False)
     renamed = {counter: entry for counter, entry in counters if isinstance(counter, Symbol)}
     score_heads = tuple(dims.substitute(entry, renamed) for entry in parts.read[:-2])
-    product = Product(mixer.dtype)
+    rounds = target.has_fast_bfloats and scorer.op == mixer.op == MatMul(may_round=True)
+    product = product_for(BF16 if rounds else mixer.dtype)
     score_tile = Tile.fitting(target, product, key.extent, choice.vectors or 2)
     value_tile = Tile.fitting(target, product, column.extent)
 
@@ -91,7 +94,7 @@ def lower_attention(
     start = reader.load(queries, storage.stored(queries, Demand.ROWS), (*score_heads, row.entry, 0))
     score = reader.given[scorer] = E.Given(scorer.dtype, "score", (head, row, key))
     loops = tuple(loop for loop in (head, row, key) if loop.extent != 1)
-    kernel = Attention(
+    kernel = (BfloatAttention if rounds else Attention)(
         score_tile,
         value_tile,
         head,

@@ -40,7 +40,7 @@ class MatMul(Contraction):
     """[..., K] by [K, N], or [*batch, M, K] by [*batch, K, N]."""
 
     may_round: bool = False
-    """Whether a kernel may round the left operand to 8 bits, block by block."""
+    """Whether a kernel may round: rows to 8 bits, block by block, or attention's to bfloat16."""
 
     def terms(self, right: Shape) -> Size:
         return right[-2]

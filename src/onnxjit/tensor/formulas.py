@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit.dims import Size
-from onnxjit.tensor.dtypes import F64, I32, Array, is_float, limits
+from onnxjit.tensor.dtypes import BF16, F64, I32, Array, is_float, limits
 
 COMPARISONS = frozenset({"eq", "lt", "le"})
 FLOAT_FUNCTIONS = frozenset({
@@ -59,6 +59,7 @@ ON_ARRAYS: dict[str, Callable[..., Array]] = {
     "to_byte": _to_byte,
     "from_half": lambda bits: bits.view(np.float16),
     "to_half": lambda x: x.astype(np.float16).view(np.uint16),
+    "to_bfloat": lambda x: x.astype(BF16).view(np.uint16),
     "not": np.invert,
     "neg": np.negative,
     "abs": np.abs,

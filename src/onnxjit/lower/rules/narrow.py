@@ -16,9 +16,10 @@ from onnxjit.kernels.tile import Tile
 from onnxjit.lower.convolutions import takes_depthwise_kernel
 from onnxjit.lower.filters import choose_filters
 from onnxjit.lower.quantized import as_quantized
-from onnxjit.tensor import Array, DType, Tensor, minifloats
-from onnxjit.tensor.contraction import Contraction, Conv
+from onnxjit.tensor import Array, DType, Tensor
+from onnxjit.tensor.contraction import Contraction, Conv, MatMul
 from onnxjit.tensor.core import node
+from onnxjit.tensor.pointwise import Pointwise
 from onnxjit.tensor.traversal import evaluate_fixed
 
 _SHALLOWEST_BFLOATS = 64
@@ -49,9 +50,13 @@ def in_integers(target: Target, contraction: Tensor, sources: Sequence[Tensor]) 
 
 
 def in_bfloats(target: Target, contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
-    if not _has_weights(contraction, sources) or contraction.dtype != T.F32:
+    if not isinstance(contraction.op, Contraction) or contraction.dtype != T.F32:
         return None
     x, weights = sources[:2]
+    if isinstance(contraction.op, MatMul) and not weights.is_fixed:
+        return node(MatMul(may_round=True), sources, contraction.shape, T.F32)
+    if not _has_weights(contraction, sources):
+        return None
     if dims.typical(dims.product(weights.shape[:-1])) < _SHALLOWEST_BFLOATS or as_quantized(
         weights
     ):
@@ -60,7 +65,7 @@ def in_bfloats(target: Target, contraction: Tensor, sources: Sequence[Tensor]) -
         tile = Tile.fitting(target, product_for(T.F32), contraction.shape[-1])
         if choose_filters(contraction, tile, rival_speed=2) or contraction.op.groups > 1:
             return None
-    short = T.bitcast(minifloats.encode(x, T.BF16), T.BF16)
+    short = T.bitcast(node(Pointwise("to_bfloat"), [x], x.shape, T.U16), T.BF16)
     return _contract(
         contraction, short, evaluate_fixed(weights).astype(T.BF16), T.constant(0, T.BF16), T.F32
     )
