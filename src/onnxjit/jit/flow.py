@@ -154,7 +154,7 @@ def define(
     attributes = " ".join([usual, *code.attributes])
     lines = [f"({', '.join(map(str, arguments))}) {attributes} {{", *code.entry, *code.body, "}"]
     if code.odd_vectors:
-        lines = list(pad_between_blocks(lines, code.odd_vectors))
+        lines = pad_between_blocks(lines, code.odd_vectors)
     rest = "\n".join([*lines, *code.declarations.values()])
     name = f"{hint}_{hashlib.sha256(rest.encode()).hexdigest()[:16]}"
     text = f"define {'ptx_kernel' if target.is_gpu else 'hidden'} {result} @{name}{rest}"

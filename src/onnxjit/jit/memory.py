@@ -174,7 +174,7 @@ class Variable:
         assert value.dtype == self.dtype, f"assigning {value.dtype} to {self.dtype}"
         name = value.spread(self.lanes).name
         if self._odd:
-            name = builder().define(self._odd.pad(name))
+            name = builder().define(self._odd.seal(builder().define(self._odd.pad(name))))
         builder().do(f"store {self._type} {name}, ptr {self._slot}")
 
     def set_if(self, condition: Value, number: Number) -> None:

@@ -6,13 +6,15 @@ LLVM carries one into a loop or a branch as single numbers. Padded, it travels w
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _NAME = re.compile(r"%v\d+")
 
 
 class OddVector(NamedTuple):
+    """Its methods spell instructions."""
+
     scalar: str
     lanes: int
 
@@ -21,8 +23,11 @@ class OddVector(NamedTuple):
         return f"<{self._padded_lanes} x {self.scalar}>"
 
     def pad(self, name: str) -> str:
-        """The instruction, as `trim` gives too."""
         return self._resize(f"<{self.lanes} x {self.scalar}>", name, self._padded_lanes)
+
+    def seal(self, name: str) -> str:
+        """Keeps LLVM from seeing that trimming undoes the padding."""
+        return f"freeze {self.padded_type} {name}"
 
     def trim(self, name: str) -> str:
         return self._resize(self.padded_type, name, self.lanes)
@@ -36,18 +41,20 @@ class OddVector(NamedTuple):
         return 1 << self.lanes.bit_length()
 
 
-def pad_between_blocks(lines: Sequence[str], odd: Mapping[str, OddVector]) -> Iterator[str]:
+def pad_between_blocks(lines: Sequence[str], odd: Mapping[str, OddVector]) -> list[str]:
     """A function's lines, in which other blocks trim each of these values from a padded copy."""
-    block, homes = 0, dict[str, int]()
+    result, block_start = list(lines), 0
+    defined: dict[str, int] = {}
+    carried: set[str] = set()
     for number, line in enumerate(lines):
-        block += line.endswith(":")
-        names = [name for name in dict.fromkeys(_NAME.findall(line)) if name in odd]
-        for name in (name for name in names if homes.get(name, block) != block):
-            yield f"{name}.{number} = {odd[name].trim(f'{name}.whole')}"
-            line = re.sub(rf"{name}\b", f"{name}.{number}", line)
-        yield line
-        for name in (name for name in names if name not in homes):
-            homes[name] = block
-            yield f"{name}.padded = {odd[name].pad(name)}"
-            # Or LLVM would see that trimming undoes the padding.
-            yield f"{name}.whole = freeze {odd[name].padded_type} {name}.padded"
+        block_start = number if line.endswith(":") else block_start
+        for name in filter(odd.__contains__, dict.fromkeys(_NAME.findall(line))):
+            if defined.setdefault(name, number) < block_start:
+                trimmed = f"{name}.{number}"
+                use = re.sub(rf"{name}\b", trimmed, result[number])
+                result[number] = f"{trimmed} = {odd[name].trim(f'{name}.whole')}\n{use}"
+                carried.add(name)
+    for name in carried:
+        padded = f"{name}.padded = {odd[name].pad(name)}"
+        result[defined[name]] += f"\n{padded}\n{name}.whole = {odd[name].seal(f'{name}.padded')}"
+    return result
