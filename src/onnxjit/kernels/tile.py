@@ -258,11 +258,18 @@ class _Call:
 
     def _turns(
         self, length: k.Integer, streams: int, is_spread: k.Value | bool
-    ) -> Iterator[tuple[k.Integer, k.Integer]]:
-        """Emit a loop along the streams, with how far to fetch ahead at each turn.
+    ) -> Iterator[tuple[k.Integer, k.Integer | None]]:
+        """Emit a loop along the streams, with how far to fetch ahead at each turn, if at all."""
+        for is_near in k.both_ways(self.lead.eq(0) & is_spread if streams > 1 else False):
+            if is_near:
+                yield from ((turn, None) for turn in k.loop(length))
+            else:
+                yield from self._fetching_turns(length, streams, is_spread)
 
-        Near its end, a stream starts on its successor in the next slab.
-        """
+    def _fetching_turns(
+        self, length: k.Integer, streams: int, is_spread: k.Value | bool
+    ) -> Iterator[tuple[k.Integer, k.Integer]]:
+        """Near its end, a stream starts on its successor in the next slab."""
         step_bytes, usual = self.tile.step_bytes, k.select(is_spread, self.lead, _AHEAD)
         near_end = length - k.select(is_spread, k.quotient(self.lead, step_bytes), 0)
         start, stop, ahead = k.Variable(0), k.Variable(near_end), k.Variable(usual)
@@ -273,10 +280,13 @@ class _Call:
             start.value, stop.value = stop.value, k.as_value(length)
             ahead.value += (streams - 1) * length * step_bytes
 
-    def _low_step(self, sums: Sums, start: _Place, step: k.Integer, ahead: k.Integer) -> None:
+    def _low_step(
+        self, sums: Sums, start: _Place, step: k.Integer, ahead: k.Integer | None
+    ) -> None:
         tile, offset = self.tile, step * self.tile.step_bytes
-        for line in range(0, tile.step_bytes, CACHE_LINE):
-            (start.weights + (offset + ahead) + line).prefetch()
+        if ahead is not None:
+            for line in range(0, tile.step_bytes, CACHE_LINE):
+                (start.weights + (offset + ahead) + line).prefetch()
         rows = [row + step * tile.row_step for row in start.rows]
         tile.product.step(sums, rows, start.weights + offset)
 
