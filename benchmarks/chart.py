@@ -1,7 +1,5 @@
 """A horizontal bar chart of ratios, as SVG. Its axis is logarithmic, and bars start at 1."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from html import escape

@@ -52,7 +52,7 @@ def run_job(name, engine, folder, seconds=0.0):
 def difference(got, want):
     """The greatest between two numbers. Texts and lengths must be the same."""
     if isinstance(want, list) and len(got) == len(want):
-        return max(map(difference, got, want), default=0.0)
+        return max(map(difference, got, want, strict=True), default=0.0)
     if isinstance(want, int | float):
         return abs(got - want)
     return 0.0 if got == want else np.inf

@@ -1,7 +1,5 @@
 """Each engine in a process of its own, which is frozen whenever it is not being asked something."""
 
-from __future__ import annotations
-
 import functools
 import multiprocessing
 import os
@@ -54,7 +52,7 @@ class Engine:
                 raise EngineFailed("no answer")
             reply = self._pipe.recv()
             os.kill(self._process.pid, signal.SIGSTOP)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise EngineFailed("its process ended") from None
         if isinstance(reply, EngineFailed):
             raise reply

@@ -4,8 +4,6 @@ Each case has a process of its own. All prepare at once; then each is timed whil
 A timing is one call and the wait for its result, with inputs and outputs on the GPU.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import itertools

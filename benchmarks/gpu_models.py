@@ -1,7 +1,5 @@
 """The models of the GPU race. They are built from their configs, with seeded random weights."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import torch

@@ -3,8 +3,6 @@
 Each model has dynamic sizes, so one compile serves both. Times are the thread's CPU time.
 """
 
-from __future__ import annotations
-
 import argparse
 import re
 import statistics

@@ -6,8 +6,6 @@ are checked against ONNX Runtime's with exact int8 sums. If onnxjit's differ, th
 OpenVINO is left out where it fails or differs; ONNX Runtime is timed even where its sums saturate.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import platform

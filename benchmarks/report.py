@@ -4,8 +4,6 @@ The tables of RESULTS/NAME.json replace what lies between the page's lines `<!--
 and `<!-- end NAME -->`. A page that lacks them gets them at its end. The first file is charted.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import math

@@ -4,8 +4,6 @@ Each step is timed on one thread. With more, it is taken to last as long as its 
 tasks. That leaves out barriers and memory, so it is a bound, and needs no large machine.
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

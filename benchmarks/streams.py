@@ -3,8 +3,6 @@
 Each branch is a stack of small dense layers on one row. Turns alternate, and medians are compared.
 """
 
-from __future__ import annotations
-
 import argparse
 import statistics
 import timeit

@@ -1,7 +1,5 @@
 """Speech recognition and synthesis."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Tree ensembles and linear models, all without ZipMap."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any

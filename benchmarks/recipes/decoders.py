@@ -1,7 +1,5 @@
 """Decoders, which generate a token at a time."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Small networks with an answer for every place in an image, with seeded random weights."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Text encoders."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import transformers

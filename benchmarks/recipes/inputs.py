@@ -1,7 +1,5 @@
 """Realistic inputs: text, photographs, a printed page, speech and table rows."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

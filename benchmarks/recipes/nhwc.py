@@ -1,7 +1,5 @@
 """A network as converters from TensorFlow leave it."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Models with integer weights, in each form that ONNX has for them."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import onnx

@@ -1,7 +1,5 @@
 """The recipes by name, and how one becomes a folder."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Callable

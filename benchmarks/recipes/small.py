@@ -1,7 +1,5 @@
 """Recurrent networks and other models that take milliseconds or less."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

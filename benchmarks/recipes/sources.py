@@ -1,7 +1,5 @@
 """Ways to get a model: copy a published file, or export a torch module."""
 
-from __future__ import annotations
-
 import shutil
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Image classifiers, encoders and text readers."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -248,7 +248,7 @@ class Mutant:
     def _change_tensor(self, tensor, change=None):
         try:
             array = numpy_helper.to_array(tensor)
-        except (ValueError, TypeError, KeyError, MemoryError):  # an earlier change broke it
+        except ValueError, TypeError, KeyError, MemoryError:  # an earlier change broke it
             return None
         array = (change or self.pick([self._with_values] * 2 + [self._reshaped]))(array)
         tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))

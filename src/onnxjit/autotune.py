@@ -1,7 +1,5 @@
 """Tuning all the kernels of a traced model, at the sizes of one feed."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

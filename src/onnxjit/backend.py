@@ -1,7 +1,5 @@
 """The backend interface of the ONNX standard."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

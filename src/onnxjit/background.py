@@ -1,7 +1,5 @@
 """The threads behind `run_async`."""
 
-from __future__ import annotations
-
 import os
 import traceback
 from collections.abc import Callable

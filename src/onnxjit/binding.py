@@ -1,6 +1,6 @@
 """`IOBinding`: inputs and outputs that are named once, for many runs."""
 
-from __future__ import annotations
+from __future__ import annotations  # so that `inspect.signature` needs no further import
 
 import copy
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """From a model's source to its programs: loading, dividing, optimizing and compiling."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From traced tensors to a program."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

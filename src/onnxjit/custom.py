@@ -1,10 +1,8 @@
 """Operators that users define, for sessions that are created afterwards."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,14 +11,15 @@ if TYPE_CHECKING:
     from onnxjit.dims import Size
     from onnxjit.tensor import Tensor
 
-F = TypeVar("F", bound=Callable[..., Any])
-OutputTypes: TypeAlias = Callable[..., Sequence[tuple[Sequence["Size | None"], DTypeLike]]]
+type OutputTypes = Callable[..., Sequence[tuple[Sequence[Size | None], DTypeLike]]]
 
 DOMAINS: set[str] = set()
 """Those in which users have defined operators."""
 
 
-def custom_operator(domain: str, name: str, *, since: int = 1) -> Callable[[F], F]:
+def custom_operator[F: Callable[..., Any]](
+    domain: str, name: str, *, since: int = 1
+) -> Callable[[F], F]:
     """Define an operator over `onnxjit.tensor`, to be compiled and fused like any other.
 
     The function takes the node's inputs by position and its attributes as keywords.
@@ -31,7 +30,7 @@ def custom_operator(domain: str, name: str, *, since: int = 1) -> Callable[[F], 
     return operator(name, since=since, domain=domain)
 
 
-def host_operator(
+def host_operator[F: Callable[..., Any]](
     domain: str, name: str, *, since: int = 1, outputs: OutputTypes | None = None
 ) -> Callable[[F], F]:
     """Define an operator over NumPy arrays, which every run calls in Python.

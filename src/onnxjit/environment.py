@@ -1,7 +1,5 @@
 """What ONNX Runtime's callers ask about the runtime as a whole."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """What tells one version of the compiler from another, found without importing it."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress

@@ -1,12 +1,8 @@
 """How much a model may ask of the compiler. docs/limits.md lists the same numbers."""
 
-from __future__ import annotations
-
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from onnxjit import errors
-
-Count = TypeVar("Count")
 
 
 class Limit(NamedTuple):
@@ -18,7 +14,7 @@ class Limit(NamedTuple):
             complaint = "".join(self.complaint(f"{count:,}"))
             raise errors.NotImplemented(f"{origin or 'the model'} is {complaint}")
 
-    def complaint(self, count: Count) -> tuple[str, Count, str]:
+    def complaint[Count](self, count: Count) -> tuple[str, Count, str]:
         return "past a limit of onnxjit: ", count, f" {self.what}, where the most is {self.most:,}"
 
 

@@ -1,16 +1,13 @@
 """The log, with ONNX Runtime's severities. Problems are exceptions, so by default it is silent."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from onnxjit import errors
 from onnxjit.options import RunOptions, SessionOptions
 
-Sink: TypeAlias = Callable[[int, str, str, str, str], None]
+type Sink = Callable[[int, str, str, str, str], None]
 """Takes a severity, a category, a log's id, a place in the code and a message."""
 
 VERBOSE, INFO, WARNING, ERROR, FATAL = range(5)

@@ -1,7 +1,5 @@
 """Settings for sessions and runs, under ONNX Runtime's names."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The options that change a model itself, before it is compiled."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

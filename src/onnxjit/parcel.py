@@ -1,7 +1,5 @@
 """A model's files, packed for a process that may be on another machine."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -1,7 +1,5 @@
 """ONNX Runtime's functions that concern the whole process."""
 
-from __future__ import annotations
-
 import platform
 import warnings
 from typing import Any

@@ -3,8 +3,6 @@
 The compiler and the ONNX packages are imported only if they are needed.
 """
 
-from __future__ import annotations
-
 import gc
 import json
 import os

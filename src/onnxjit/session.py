@@ -1,7 +1,5 @@
 """`InferenceSession`, which behaves as ONNX Runtime's does."""
 
-from __future__ import annotations
-
 import copy
 import os
 import time

@@ -1,18 +1,16 @@
 """From the options and providers that a caller gives to those that a session compiles with."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from onnxjit import errors, process
 from onnxjit.environment import CPU_PROVIDER, PROVIDERS_ENTRY, get_available_providers
 from onnxjit.options import SessionOptions, provider_entry
 
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, Any]]]
-ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]]
+type Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+type ProviderOptions = Sequence[Mapping[str, Any]]
 
 
 def snapshot(options: SessionOptions) -> SessionOptions:

@@ -1,7 +1,5 @@
 """A model's bytes, known by their content, and read again only if they are still the same."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import Callable, Iterable
@@ -109,7 +107,7 @@ class Source:
             with locate(self.path, location).open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 return _digest(lambda start, count: os.pread(file.fileno(), count, start), size)
-        except (OSError, errors.Error):
+        except OSError, errors.Error:
             return None
 
     def _unreadable(self, failure: OSError) -> Exception:

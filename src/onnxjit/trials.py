@@ -1,7 +1,5 @@
 """Running kernels on their own, on scratch buffers, to check and time them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -85,7 +85,7 @@ def test_models_that_differ_only_in_external_data_have_an_entry_each(tmp_path):
     paths = [tmp_path / name / "m.onnx" for name in "ab"]
     tables = [save_external(path, shift) for shift, path in enumerate(paths)]
     assert paths[0].read_bytes() == paths[1].read_bytes()
-    assert list(map(compiles_for, paths * 2, tables * 2)) == [1, 1, 0, 0]
+    assert list(map(compiles_for, paths * 2, tables * 2, strict=True)) == [1, 1, 0, 0]
     (paths[0].parent / "weights").unlink()
     with pytest.raises(onnxjit.NoSuchFile, match="external data"):
         opened(paths[0])

@@ -19,7 +19,7 @@ CPU = "CPUExecutionProvider"
 
 def model():
     made = parse("m (float[?,2] x) => (float[?,2] y) { t = Add(x, w) y = Mul(t, v) }")
-    made.graph.initializer.extend(map(onnx.numpy_helper.from_array, (W, V), "wv"))
+    made.graph.initializer.extend(map(onnx.numpy_helper.from_array, (W, V), "wv", strict=True))
     made.graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     return made
 

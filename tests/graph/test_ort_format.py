@@ -51,7 +51,9 @@ def varied_model():
         words=np.array(["naïve", ""], object),
         others=np.array(["a", "b"], object),
     )
-    parts = map(onnx.numpy_helper.from_array, (floats(2), np.array([1, 20])), ("sparse", ""))
+    parts = map(
+        onnx.numpy_helper.from_array, (floats(2), np.array([1, 20])), ("sparse", ""), strict=True
+    )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [6, 6]))
     model.producer_name, model.model_version, model.doc_string = "maker", 7, "about"
     model.metadata_props.add(key="labels", value="cat,dog")

@@ -55,7 +55,7 @@ def test_cuts_and_damage_give_only_our_errors():
 
 def test_a_sparse_tensor_cannot_exhaust_memory():
     model = model_with(LARGE)
-    parts = map(onnx.numpy_helper.from_array, (floats(1), np.array([0])), ("huge", ""))
+    parts = map(onnx.numpy_helper.from_array, (floats(1), np.array([0])), ("huge", ""), strict=True)
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2**33]))
     with pytest.raises(errors.InvalidGraph, match="too large"):
         load(model.SerializeToString())

@@ -80,7 +80,7 @@ class CublasLt(Library):
     def matmul(self, handle, operation, alpha, *rest):
         a, a_form, b, b_form, beta, c, c_form, d, d_form, _, workspace, size, stream = rest
         alpha, beta = number_at(alpha, operation.scale), number_at(beta, operation.scale)
-        a, b, c, d = map(_stack, (a, b, c, d), (a_form, b_form, c_form, d_form))
+        a, b, c, d = map(_stack, (a, b, c, d), (a_form, b_form, c_form, d_form), strict=True)
         a, b = (x.mT if turn else x for x, turn in ((a, operation.TRANSA), (b, operation.TRANSB)))
         has_bias = operation.EPILOGUE == cublasLt.Epilogue.BIAS
         bias = array_at(operation.BIAS_POINTER, d.dtype, (d.shape[1], 1)) if has_bias else 0

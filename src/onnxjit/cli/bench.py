@@ -1,7 +1,5 @@
 """`onnxjit bench`."""
 
-from __future__ import annotations
-
 import functools
 import gc
 import math
@@ -90,7 +88,11 @@ def difference(got: Any, want: Any) -> float:
             return math.inf
         return difference(np.array([got[key] for key in want]), np.array(list(want.values())))
     if isinstance(want, list | tuple):
-        return max(map(difference, got, want), default=0.0) if len(got) == len(want) else math.inf
+        return (
+            max(map(difference, got, want, strict=True), default=0.0)
+            if len(got) == len(want)
+            else math.inf
+        )
     got, want = np.asarray(got), np.asarray(want)
     if got.shape != want.shape:
         return math.inf

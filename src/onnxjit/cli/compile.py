@@ -1,7 +1,5 @@
 """`onnxjit compile`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Feeds for the commands: read from files, or generated."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any

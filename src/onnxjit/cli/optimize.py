@@ -1,7 +1,5 @@
 """`onnxjit optimize`."""
 
-from __future__ import annotations
-
 from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated

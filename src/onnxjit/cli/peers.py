@@ -1,18 +1,16 @@
 """Other runtimes, for `onnxjit bench` to compare with."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from onnxjit import errors
 
-Runner: TypeAlias = Callable[[Mapping[str, Any]], Sequence[Any]]
+type Runner = Callable[[Mapping[str, Any]], Sequence[Any]]
 
 
 def import_peer(name: str) -> ModuleType:

@@ -1,7 +1,5 @@
 """`onnxjit bench --profile`: where a run's time goes, and what the machine could do at best."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass

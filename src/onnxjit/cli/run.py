@@ -1,7 +1,5 @@
 """`onnxjit run`."""
 
-from __future__ import annotations
-
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path

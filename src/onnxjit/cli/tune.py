@@ -1,7 +1,5 @@
 """`onnxjit tune`."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Mapping

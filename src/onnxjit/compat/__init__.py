@@ -4,8 +4,6 @@
 hands on to its children, so they find it too.
 """
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """What the stand-in borrows from the real ONNX Runtime, if that is installed."""
 
-from __future__ import annotations
-
 import os
 import sys
 from functools import cache

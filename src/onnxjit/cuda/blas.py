@@ -3,8 +3,6 @@
 cuBLAS is column-major, so it is asked for the transposed result: right's transpose times left's.
 """
 
-from __future__ import annotations
-
 import weakref
 from dataclasses import dataclass
 from functools import lru_cache, partial

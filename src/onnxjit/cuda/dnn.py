@@ -1,7 +1,5 @@
 """Convolutions by cuDNN, through `nvidia-cudnn-frontend`."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections.abc import Sequence

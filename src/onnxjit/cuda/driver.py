@@ -1,7 +1,5 @@
 """Kernels, events and graphs, through `cuda-bindings`. A stream is its handle."""
 
-from __future__ import annotations
-
 import ctypes
 import weakref
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 Relu is not among them, since nothing promises that cuBLAS's passes a NaN on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What all of a session's programs share on one GPU: libraries, kernels, weights and the arena."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from threading import Lock
 from weakref import WeakValueDictionary

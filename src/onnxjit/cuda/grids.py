@@ -4,13 +4,10 @@ Each step of the nest's shared loops is an *item*. A *team* of threads shares an
 the loops of its reductions, and then those along its row.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -25,7 +22,7 @@ from onnxjit.kernels.nest import Nest
 from onnxjit.kernels.point import Point
 from onnxjit.tensor.reduction import identity
 
-Loops: TypeAlias = tuple[Symbol, ...]
+type Loops = tuple[Symbol, ...]
 
 WIDEST = 4
 """A thread moves this many elements in one instruction, if their address allows."""

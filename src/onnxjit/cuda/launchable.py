@@ -1,18 +1,16 @@
 """What every kernel of onnxjit's own is on a GPU."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, cast
+from typing import cast
 
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.jit import gpu
 from onnxjit.kernels.base import Job
 
-Measure: TypeAlias = Callable[[Size], int]
+type Measure = Callable[[Size], int]
 """Gives a size's value in one run."""
 
 

@@ -1,7 +1,5 @@
 """A planned procedure whose weights are on the GPU. It holds for all sizes."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from onnxjit import errors

@@ -1,7 +1,5 @@
 """From a block to its steps on a GPU: loop nests, and products for NVIDIA's libraries."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """Seeing a kernel's loads as the strided matrices that cuBLAS reads."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 A copy into new pageable memory takes five times as long, mostly for page faults.
 """
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections import defaultdict

@@ -4,8 +4,6 @@ An operand that cuBLAS cannot read in place, such as a convolution's patches, is
 as matrices. An epilogue that it cannot do is a kernel of its own, which reads the plain sums.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Running a traced block on a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -65,7 +63,7 @@ class GpuProgram(DeviceProgram):
     def run(self, inputs: Sequence[AnyArray], into: Places, sizes: Sequence[int] = ()) -> list[Any]:
         try:
             return self._run(inputs, into, sizes)
-        except (errors.Error, GuardFailed):
+        except errors.Error, GuardFailed:
             raise
         except Exception as failure:  # Each of NVIDIA's libraries has classes of its own.
             raise errors.EPFail(str(failure)) from failure

@@ -1,7 +1,5 @@
 """`CUDAExecutionProvider`: its options, and what it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

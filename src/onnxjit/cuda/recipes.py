@@ -1,13 +1,11 @@
 """What a step enqueues, once its sizes are known."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cache
-from typing import TypeAlias, cast
+from typing import cast
 
 from onnxjit import dims
 from onnxjit.cuda.launchable import Measure
@@ -15,7 +13,7 @@ from onnxjit.dims import Symbol
 from onnxjit.kernels.nest import Nest
 from onnxjit.runtime.cuda import ALIGNMENT
 
-Call: TypeAlias = Callable[[Sequence[int], int], None]
+type Call = Callable[[Sequence[int], int], None]
 """Enqueues work, given a word for each slot, and a stream."""
 
 

@@ -1,10 +1,8 @@
 """Rewrites of primitives that suit a GPU. Each rule gives a replacement, or None."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -22,7 +20,7 @@ from onnxjit.tensor.precision import demote
 from onnxjit.tensor.traversal import evaluate_fixed, rewrite, walk_block
 from onnxjit.tensor.widening import widen
 
-Precision: TypeAlias = Literal["f32", "tf32", "fp16"]
+type Precision = Literal["f32", "tf32", "fp16"]
 """What the operands of float32 contractions are rounded to."""
 
 _LEAST_SCALE = 2**-10

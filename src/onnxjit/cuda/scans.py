@@ -1,7 +1,5 @@
 """Running totals on a GPU."""
 
-from __future__ import annotations
-
 import functools
 
 from onnxjit import dims

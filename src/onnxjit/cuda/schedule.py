@@ -1,7 +1,5 @@
 """A program at one run's sizes: where each buffer lies, and the calls that compute them."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

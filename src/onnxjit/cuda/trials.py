@@ -1,7 +1,5 @@
 """Tuning on the GPU: going through a run step by step, with a contest wherever one is due."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

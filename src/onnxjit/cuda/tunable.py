@@ -1,7 +1,5 @@
 """The GPU's tunable operations. Stored results use their names, so none changes its meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The non-polynomial functions of sizes, and the proofs that simplify them away."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import overload

@@ -1,10 +1,7 @@
 """Shapes and indices whose entries are sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 from onnxjit.dims.functions import Function, floordiv
 from onnxjit.dims.polynomial import (
@@ -19,8 +16,8 @@ from onnxjit.dims.polynomial import (
     total,
 )
 
-Shape: TypeAlias = tuple[Size, ...]
-Index: TypeAlias = tuple[Size, ...]
+type Shape = tuple[Size, ...]
+type Index = tuple[Size, ...]
 
 
 def product(sizes: Iterable[Size]) -> Size:

@@ -1,19 +1,17 @@
 """`Dim`: an integer polynomial, interned so that equal polynomials are one object."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import operator
 from collections.abc import Hashable, Iterable, Mapping
 from numbers import Integral
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self
 from weakref import WeakValueDictionary
 
 from onnxjit import limits
 
-Monomial: TypeAlias = "tuple[Atom, ...]"
-Terms: TypeAlias = "Mapping[Monomial, int]"
+type Monomial = tuple[Atom, ...]
+type Terms = Mapping[Monomial, int]
 
 _serials = itertools.count()
 remembered = functools.lru_cache(maxsize=1 << 13)
@@ -74,7 +72,7 @@ class Dim:
         return {atom for monomial in self.terms for atom in monomial}
 
 
-Size: TypeAlias = int | Dim
+type Size = int | Dim
 
 
 class Sum(Dim):

@@ -5,8 +5,6 @@ is not exactly what the program takes; or False if its frame is in use; or, afte
 bytes of the frame's status and reported values. It raises what a host step or signal handler did.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

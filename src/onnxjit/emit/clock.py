@@ -1,7 +1,5 @@
 """The time, for generated code."""
 
-from __future__ import annotations
-
 from onnxjit import jit as k
 
 _CLOCK_MONOTONIC, _CLOCK_MONOTONIC_COARSE = 1, 6

@@ -1,7 +1,5 @@
 """The frame, as the code of a program's entry points sees it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from onnxjit import dims, errors

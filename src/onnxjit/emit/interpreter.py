@@ -3,8 +3,6 @@
 What Python raises stops the run. It waits in the frame until the binding raises it again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Everything about a program but its code: frame words, data, messages and tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -6,8 +6,6 @@ the back of the others'. Nobody waits for a thread that has not begun a task, so
 asleep or descheduled only goes unused.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from onnxjit import jit as k

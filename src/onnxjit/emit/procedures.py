@@ -1,7 +1,5 @@
 """The code that runs a procedure's steps."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence

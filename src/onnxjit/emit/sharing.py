@@ -4,8 +4,6 @@ The thread that runs a stream offers the step's tasks, and takes them from the f
 no stream to run take them from the back. Nobody waits for a task that has not begun.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from onnxjit import jit as k

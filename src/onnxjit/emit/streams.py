@@ -5,8 +5,6 @@ thread that comes to a wait puts the stream down and looks for another, so no th
 to a stream that cannot go on: one thread alone gets through them all.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator
 from enum import IntEnum

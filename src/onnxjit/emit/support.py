@@ -1,7 +1,5 @@
 """The functions that every program calls. Each leaves any failure in the frame's status."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 from functools import cache
 

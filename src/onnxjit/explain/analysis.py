@@ -1,7 +1,5 @@
 """Taking a model through the compiler, as a session would, as far as its plan."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping

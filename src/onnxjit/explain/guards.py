@@ -1,7 +1,5 @@
 """Spelling out what a program assumes of its sizes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 

@@ -1,7 +1,5 @@
 """Finding the group that a launch computes. Steps keep only the names of their nodes."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 

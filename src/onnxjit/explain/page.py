@@ -1,7 +1,5 @@
 """A report as one HTML page that loads nothing."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from importlib.resources import files

@@ -1,7 +1,5 @@
 """Describing the steps and buffers of a plan."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 

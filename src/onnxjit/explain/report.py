@@ -1,7 +1,5 @@
 """An explanation as plain data, at one choice of sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Writing out the code of a model's kernels."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """A report for the terminal. What repeats is said once, so that it stays short."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 

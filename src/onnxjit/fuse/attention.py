@@ -1,7 +1,5 @@
 """The rule for attention: a product, then a row program, then a product."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """Finding the pointwise work that a contraction can do before it stores its result."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import NamedTuple
 

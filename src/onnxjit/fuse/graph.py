@@ -1,7 +1,5 @@
 """A block's tensors, with what fusion needs to know about each."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from enum import IntEnum

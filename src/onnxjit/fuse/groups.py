@@ -4,8 +4,6 @@ Going from the results back, a tensor joins its readers' group if they all want 
 of it and that repeats no work. Otherwise it is the root of a new group.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Which elements of its sources a tensor reads to compute one of its own."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Keeping the groups that fusion finds, for whoever wants to explain a compilation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """Proving that a block treats each sample of a batch alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from onnxjit import dims

@@ -4,8 +4,6 @@ There, channels are padded to whole blocks, and each block lies innermost in mem
 padded but in their plain order, so that ordinary operators can take the nodes over.
 """
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -130,7 +128,7 @@ class _Rewrite:
         if op_type in _OPSETS_WITH_INPUTS and self._opset >= _OPSETS_WITH_INPUTS[op_type]:
             constants, settings = tuple(np.array(v, np.int64) for v in settings.values()), {}
         names = [f"{node.output[0]}/constant{n}" for n in range(len(constants))]
-        self._graph.initializer.extend(map(numpy_helper.from_array, constants, names))
+        self._graph.initializer.extend(map(numpy_helper.from_array, constants, names, strict=True))
         inputs = [node.input[0], *names]
         node.CopyFrom(helper.make_node(op_type, inputs, node.output, node.name, **settings))
 

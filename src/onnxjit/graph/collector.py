@@ -1,7 +1,5 @@
 """Keeping Python's cycle collector out of the compiler's way."""
 
-from __future__ import annotations
-
 import gc
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Which nodes' values a session is asked to dump. Reading this needs no ONNX package."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Showing the inputs and outputs of chosen nodes, by giving each a host step that reads it."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import warnings

@@ -1,7 +1,5 @@
 """How large a model becomes when its functions are inlined, found without inlining them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import onnx_ir as ir

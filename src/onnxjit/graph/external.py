@@ -1,7 +1,5 @@
 """Where a model's external data may lie."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 The `flatbuffers` package has no verifier for Python: it follows whatever offsets it is given.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Iterator
 from typing import Any

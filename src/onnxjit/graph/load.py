@@ -1,13 +1,11 @@
 """From a file or bytes to a graph whose weights are arrays."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import onnx
 import onnx_ir as ir
@@ -24,8 +22,8 @@ from onnxjit.graph.weights import WeightReader, densify, refuse_lfs_pointer
 from onnxjit.runtime.signature import Signature
 from onnxjit.tensor import Array
 
-_Parsed: TypeAlias = tuple[onnx.ModelProto, dict[str, Array]]
-_Parser: TypeAlias = Callable[[BinaryIO, int], _Parsed]
+type _Parsed = tuple[onnx.ModelProto, dict[str, Array]]
+type _Parser = Callable[[BinaryIO, int], _Parsed]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The order in which a graph's nodes can run, whatever order they are stored in."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

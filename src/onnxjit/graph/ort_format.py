@@ -4,8 +4,6 @@ The numbers are the slots of fields in its schema. Edges, kernel types and saved
 optimizations are not read: the nodes alone say what the model computes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import onnx

@@ -1,7 +1,5 @@
 """Reading a model's signature from its protobuf."""
 
-from __future__ import annotations
-
 import onnx
 
 from onnxjit import errors, limits

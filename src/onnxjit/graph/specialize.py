@@ -1,7 +1,5 @@
 """Tracing a model for one variant, and finding the variant for which that is possible."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -101,7 +99,7 @@ def inferred_outputs(model: Model, traced: Traced) -> tuple[NodeArg, ...]:
         return NodeArg(arg.name, arg.type or spell_tensor(value.dtype), value.dtype.name, shape)
 
     values = (traced.values[output] for output in model.ir.graph.outputs)
-    return tuple(map(completed, model.signature.outputs, values))
+    return tuple(map(completed, model.signature.outputs, values, strict=True))
 
 
 def _trace(model: Model, tracer: Tracer, variant: Variant, inputs: Mapping[str, Value]) -> Traced:

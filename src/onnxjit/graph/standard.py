@@ -1,7 +1,5 @@
 """What the standard says about an operator: its schema and its function body."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Mapping, Sequence
 
@@ -17,7 +15,7 @@ from onnxjit.tensor import Tensor
 def find_schema(domain: str, name: str, opset: int) -> OpSchema | None:
     try:
         return onnx.defs.get_schema(name, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
+    except onnx.defs.SchemaError, TypeError:
         return None
 
 

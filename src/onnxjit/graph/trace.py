@@ -1,7 +1,5 @@
 """Running a graph's operators on lazy tensors."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -91,7 +89,7 @@ class Tracer:
         current_scope().origin = frame.origin(node)
         try:
             self._node(node, values, frame)
-        except (errors.Error, T.NotStatic):
+        except errors.Error, T.NotStatic:
             raise
         except Exception as failure:
             problem = f"its inputs or attributes are invalid ({failure!r})"

@@ -1,7 +1,5 @@
 """Checks that turn a malformed or unsupported model into one clear error."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Turning a model's stored tensors into arrays, wherever and however they are stored."""
 
-from __future__ import annotations
-
 import math
 import mmap
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 Through protobuf they would be copied three times: from the file, into a message, and out again.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import BinaryIO
 

@@ -1,7 +1,5 @@
 """Arithmetic and lane movement beyond Python's operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 from onnxjit.jit.builder import builder

@@ -3,8 +3,6 @@
 It is built as plain text because `llvmlite.ir` is several times slower and lacks bfloat.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager

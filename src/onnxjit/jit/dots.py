@@ -1,7 +1,5 @@
 """Instructions that multiply narrow numbers. Each 32-bit lane of an operand holds several."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit.jit.arithmetic import shuffle

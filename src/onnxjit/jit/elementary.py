@@ -3,8 +3,6 @@
 The coefficients are minimax fits of relative error. The stated bounds are tested.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

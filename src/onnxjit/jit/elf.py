@@ -4,8 +4,6 @@ Its segments are the loader's tables, the code, a table of addresses that turns 
 is filled, and the data. A byte's offset in the file is also its address.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Generated code that asks its CPU for a target's features, as `runtime.cpu_features` does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from onnxjit.jit.flow import call, call_for, when

@@ -1,7 +1,5 @@
 """The floating-point mode, which each thread has in a control register of its own."""
 
-from __future__ import annotations
-
 from onnxjit.jit.builder import builder, current_target
 from onnxjit.jit.flow import when
 from onnxjit.jit.memory import Lanes, stack

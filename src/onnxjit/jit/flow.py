@@ -3,8 +3,6 @@
 `for i in loop(n)` emits a loop, and runs its Python body once. A plain Python loop unrolls.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """What the kernel language has only on a GPU: threads in blocks, and what they share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import reduce
 

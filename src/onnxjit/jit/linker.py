@@ -1,7 +1,5 @@
 """Linking routines into one position-independent image, which loads without LLVM."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

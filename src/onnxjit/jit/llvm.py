@@ -1,7 +1,5 @@
 """From a routine's text to an object file, or to PTX for a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Searching and reading small tables, with shuffles of vector registers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit.jit.arithmetic import join, lanes_of, shuffle

@@ -1,7 +1,5 @@
 """Pointers and variables in generated code."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit.jit.builder import at_entry, builder

@@ -3,8 +3,6 @@
 LLVM carries one into a loop or a branch as single numbers. Padded, it travels whole.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Linking images and data into a shared object."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Computing symbolic sizes in generated code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """The CPU that code is generated for, unless another is named."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
 

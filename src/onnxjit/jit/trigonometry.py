@@ -1,7 +1,5 @@
 """Vector sines, their inverses and the remainder for float32. The stated bounds are tested."""
 
-from __future__ import annotations
-
 import math
 
 from onnxjit.jit.arithmetic import absolute, fma

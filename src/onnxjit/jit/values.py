@@ -1,19 +1,17 @@
 """Scalars and vectors in generated code."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from onnxjit.jit.builder import builder
 from onnxjit.jit.odd_vectors import OddVector
 
-DType: TypeAlias = np.dtype[Any]
-Number: TypeAlias = "Value | float"
-Integer: TypeAlias = "Value | int"
+type DType = np.dtype[Any]
+type Number = Value | float
+type Integer = Value | int
 
 BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F32, F64 = (
     np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")

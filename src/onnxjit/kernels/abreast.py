@@ -4,8 +4,6 @@ A polynomial is one long chain of instructions that wait for each other, and a c
 little ahead to overlap it with the next place's. Joined into one wide vector, the chains alternate.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

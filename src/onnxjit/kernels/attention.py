@@ -5,8 +5,6 @@ between its two products, so masks, biases and soft caps need no code here. A so
 a span at a time, and any other program takes whole rows.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

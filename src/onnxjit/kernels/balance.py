@@ -4,8 +4,6 @@ Surplus terms round like any others, so they must be no larger than the terms th
 Columns and rows that are too uneven for that are refused, and get the plain sum.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 

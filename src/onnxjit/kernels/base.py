@@ -1,7 +1,5 @@
 """What every kernel is, and what it is given."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator
 

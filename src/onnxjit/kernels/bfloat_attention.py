@@ -1,7 +1,5 @@
 """Attention whose two products take bfloat16. The row program between them stays in float32."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

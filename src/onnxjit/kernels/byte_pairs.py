@@ -5,8 +5,6 @@ most 128. Nearly all do. The others are cut down at compile time, and what was c
 the finished sums from a short list.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -75,7 +73,9 @@ class BytePairs(IntegerDot):
         for row, totals in zip(rows, sums, strict=True):
             factors = [row.view(k.I32)[word].spread(_LANES) for word in range(self.words)]
             for vector, total in enumerate(totals):
-                first, *others = map(dots.multiply_byte_pairs, factors, columns[vector::vectors])
+                first, *others = map(
+                    dots.multiply_byte_pairs, factors, columns[vector::vectors], strict=True
+                )
                 total.value = dots.add_word_pairs(total.value, sum(others, first))
 
     def split(self, weights: Array, width: int, taps: int) -> tuple[Array, Array, Array]:

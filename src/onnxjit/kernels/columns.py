@@ -4,8 +4,6 @@ Going down a narrow strip at a time would defeat the prefetcher, and the caches 
 are a power of two apart.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """A matrix product whose rows are copied, scaled and crossed; see `crossing`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -4,8 +4,6 @@ How a row is rounded depends on that row alone. Each has a *place* among the sum
 take theirs from 0 on, and plain ones from `places` on.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

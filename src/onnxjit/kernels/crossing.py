@@ -8,8 +8,6 @@ The *surplus* terms on the right belong to a row or to a column alone, so each i
 `balance` sees to it that they cost no accuracy.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass

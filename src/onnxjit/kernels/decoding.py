@@ -1,7 +1,5 @@
 """The two products of attention for a single row, which uses each key and value once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,10 +1,8 @@
 """Kernels for primitives that fuse with nothing: their operands are whole row-major arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from onnxjit import jit as k
 from onnxjit.kernels.base import Job, Kernel
@@ -12,12 +10,9 @@ from onnxjit.tensor import Array
 from onnxjit.tensor.control import TensorType
 from onnxjit.tensor.core import Primitive
 
-Op = TypeVar("Op", bound=Primitive)
-K = TypeVar("K", bound="type[DenseKernel[Any]]")
-
 
 @dataclass(frozen=True)
-class DenseKernel(Kernel, Generic[Op]):
+class DenseKernel[Op: Primitive](Kernel):
     """Its slots are the sources, the results, and then its tables. Any size may be 0."""
 
     op: Op
@@ -50,7 +45,7 @@ class DenseKernel(Kernel, Generic[Op]):
 DENSE_KERNELS: dict[type[Primitive], type[DenseKernel[Any]]] = {}
 
 
-def implements(primitive: type[Primitive]) -> Callable[[K], K]:
+def implements[K: type[DenseKernel[Any]]](primitive: type[Primitive]) -> Callable[[K], K]:
     def register(kernel: K) -> K:
         DENSE_KERNELS[primitive] = kernel
         return kernel

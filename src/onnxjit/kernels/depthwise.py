@@ -5,8 +5,6 @@ taps of a row that use it. Inputs are found through a table of addresses, made o
 channels, in which padding points to a pixel that holds its value; so borders need no code.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Numbering distinct elements with a hash table, which holds where each first appeared."""
 
-from __future__ import annotations
-
 import math
 
 from onnxjit import jit as k

@@ -1,7 +1,5 @@
 """What becomes of each finished sum of a product."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The value of one element, in terms of loop counters and a kernel's operands."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -5,8 +5,6 @@ slides through a *window* of lines. Neighbouring tasks both compute the lines th
 this pays only for large images on few threads. Otherwise the feeder runs first, as its own step.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """The code of each pointwise function. `tensor.formulas` says what they mean."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

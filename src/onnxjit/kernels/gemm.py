@@ -1,7 +1,5 @@
 """Matrix products with an epilogue."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

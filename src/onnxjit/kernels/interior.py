@@ -1,7 +1,5 @@
 """Away from the edges of a padded tensor, an expression needs no tests, clamps or masks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

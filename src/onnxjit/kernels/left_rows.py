@@ -1,7 +1,5 @@
 """The left matrix of a product, whose rows are read through a table of pointers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A contraction that a device's own library computes. It emits no code of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit.dims import Shape, Symbol

@@ -4,8 +4,6 @@ The columns of a state are independent. So a *strip* of them goes through all th
 in the L1 cache meanwhile.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ The row program is asked what it would make of the most extreme scores. If even 
 far below another, the key's weight is exactly 0, whatever its score is.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

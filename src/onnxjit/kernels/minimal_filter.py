@@ -1,7 +1,5 @@
 """Winograd's minimal filtering along one axis: a few outputs from fewer multiplications."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The loop nest that computes any expression: pointwise work, copies, reductions and rows."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ Trained transformers have them in many rows. They are left out of the row's copy
 are added to its sums one by one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """A convolution whose taps lie so far apart that many read only padding, which it skips."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import jit as k

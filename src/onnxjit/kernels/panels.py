@@ -1,7 +1,5 @@
 """Where the panels of a product's right matrix come from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

@@ -1,7 +1,5 @@
 """How minimal filtering cuts images into patches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

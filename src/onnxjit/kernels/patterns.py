@@ -1,7 +1,5 @@
 """Loading a vector whose lanes lie at fixed distances, as with a stride or repeated elements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import jit as k

@@ -1,7 +1,5 @@
 """Two kernels that do nothing but show the machine's limits. Their slots are data and a result."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Evaluating expressions at a place in a loop nest, one element or one vector at a time."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """The number formats of panels: how one step along the depth is stored and multiplied."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Each block of a row gets a scale of its own, as each block of weights has. So a 
 summed as integers, and only its total as a float.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A product in which each row names its own matrix, as in a mixture of experts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

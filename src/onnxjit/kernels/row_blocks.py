@@ -1,7 +1,5 @@
 """What the products that skip work share: a block of rows goes through one panel at a time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

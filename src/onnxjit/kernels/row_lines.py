@@ -1,7 +1,5 @@
 """Going through a product's rows line by line, so that finding each one takes no division."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

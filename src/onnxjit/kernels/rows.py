@@ -1,7 +1,5 @@
 """Row programs: several passes over one row, such as a softmax or a normalization."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """Kernels whose steps must happen in order: scatter, running totals, and the random seed."""
 
-from __future__ import annotations
-
 from onnxjit import dims
 from onnxjit import jit as k
 from onnxjit.dims import Size

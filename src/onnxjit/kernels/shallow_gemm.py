@@ -3,8 +3,6 @@
 Storing and loading them would add up to a third to its time. In return it compiles its own tile.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

@@ -1,11 +1,9 @@
 """What the kernels of matrix products share: panels of columns, cut into slabs along the depth."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from onnxjit import dims
 from onnxjit import jit as k
@@ -27,7 +25,6 @@ _RESIDENT_BYTES = 320 << 10
 """Weights up to this size stay in the L2 cache while rows stream past them."""
 _NEAR_BYTES = 1 << 20
 """With more weights than this, a product of few rows waits for memory."""
-_Kind = TypeVar("_Kind", bound="MatrixKernel")
 
 
 class Cut(NamedTuple):
@@ -63,7 +60,7 @@ class MatrixKernel(Kernel):
         copies = dims.minimum(self._most_rows, self._rows) * self.left.copy_bytes
         return self._copies_offset + copies
 
-    def recast(self, kind: type[_Kind], **more: Any) -> _Kind:
+    def recast[Kind: MatrixKernel](self, kind: type[Kind], **more: Any) -> Kind:
         """The same product, for another kind of kernel."""
         return kind(**{field.name: getattr(self, field.name) for field in fields(self)}, **more)
 

@@ -4,8 +4,6 @@ Online, keys come a span at a time. Exponentials are taken from the highest logi
 has been summed is scaled down when that rises. Only the finished sums are divided by the total.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Selecting the best elements of rows with a heap, in O(n log k) steps a row."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

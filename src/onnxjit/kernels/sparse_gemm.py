@@ -1,7 +1,5 @@
 """A matrix product whose rows come from a ReLU, and so are full of zeros; see `sparse_tile`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

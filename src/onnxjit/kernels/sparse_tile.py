@@ -5,8 +5,6 @@ is nearly as fast as a dense tile while the slab of weights lies in the L1 cache
 left are added in the usual order, so with finite weights the sums are the usual ones.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 

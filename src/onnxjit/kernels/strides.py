@@ -1,7 +1,5 @@
 """How an expression moves through memory as its loops run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

@@ -4,8 +4,6 @@ The boxes that take part are copied into columns. Each round picks the best, and
 what overlaps it, a vector at a time, by making the score NaN.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -5,8 +5,6 @@ columns, stored step after step along the depth. Sums go to memory that stays in
 Epilogues read them from there, so one compiled tile serves many kernels.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Copying where the source is dense along one loop and the destination along another."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which trees of a forest to walk and which to sweep, and from how many rows on."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The tables that the two ways through a forest read. See `kernels.trees` for the ways."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Few rows *walk* from root to leaf, several trees at a time. A block of many rows
 small tree: its keys become byte-sized ranks, and every branch is put to whole vectors of rows.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterable, Sequence

@@ -8,8 +8,6 @@ transforms would spread a NaN or an infinity to outputs that it does not belong 
 With int16 inputs and an `IntegerFilter` the results are exact.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

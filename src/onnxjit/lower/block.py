@@ -1,7 +1,5 @@
 """Lowering a block, tensor by tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

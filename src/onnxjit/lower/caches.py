@@ -1,7 +1,5 @@
 """Letting attention copy a key/value cache while it reads it, when it decodes a single token."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 from functools import partial

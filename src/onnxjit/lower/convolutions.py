@@ -1,7 +1,5 @@
 """Choosing and setting up the kernel of a convolution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """Whether a product gains from crossing, and what its kernel then needs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Host steps that only dress up an output, such as ZipMap, run after the native program."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import replace
 

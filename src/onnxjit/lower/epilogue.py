@@ -1,7 +1,5 @@
 """The end of a contraction's kernel: its fused pointwise work, and where the result goes."""
 
-from __future__ import annotations
-
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.graph import Demand, Graph

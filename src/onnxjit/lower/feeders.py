@@ -1,7 +1,5 @@
 """Letting a depthwise convolution compute the convolution before it; see `FedDepthwise`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnxjit import dims

@@ -1,10 +1,7 @@
 """Whether a convolution gains from minimal filtering, and with which filters."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from typing import TypeAlias
 
 import numpy as np
 
@@ -27,7 +24,7 @@ _WORD_COST = CYCLES_FOR_WORDS / 2
 """Of multiplying int16, over float32."""
 
 
-Filters: TypeAlias = tuple[MinimalFilter, MinimalFilter]
+type Filters = tuple[MinimalFilter, MinimalFilter]
 """Down and across."""
 
 

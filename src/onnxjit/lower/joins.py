@@ -1,7 +1,5 @@
 """Giving the pieces of a join their places in it, so that nothing need copy them there."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Whether a convolution should skip the taps that fall in its padding."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where each tensor's elements lie in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

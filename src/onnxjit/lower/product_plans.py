@@ -1,7 +1,5 @@
 """Choosing how a product does its arithmetic: skipping zeros, crossed, or as the plain sum."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

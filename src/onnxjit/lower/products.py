@@ -1,7 +1,5 @@
 """Choosing and setting up the kernels of matrix products and attention."""
 
-from __future__ import annotations
-
 from onnxjit import dims
 from onnxjit.dims import Index, Symbol
 from onnxjit.fuse.attention import AttentionGroups

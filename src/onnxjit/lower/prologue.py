@@ -1,7 +1,5 @@
 """The rows of a product: read where they lie, or computed by its own kernel as it needs them."""
 
-from __future__ import annotations
-
 from onnxjit import dims
 from onnxjit.dims import Index, Size, Symbol
 from onnxjit.fuse.graph import Demand

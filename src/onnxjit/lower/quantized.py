@@ -1,7 +1,5 @@
 """Recognising an operand of a contraction that is narrow integers underneath."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import dims

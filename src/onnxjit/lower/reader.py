@@ -1,7 +1,5 @@
 """Spelling out a tensor's element as an expression, down to the tensors that are in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 
 import numpy as np

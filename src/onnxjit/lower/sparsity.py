@@ -1,7 +1,5 @@
 """Telling from the model alone that a tensor will be full of zeros."""
 
-from __future__ import annotations
-
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.movement import Concat, Pad, View
 from onnxjit.tensor.pointwise import bound_on, is_call

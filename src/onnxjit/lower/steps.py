@@ -1,7 +1,5 @@
 """What a program does, in order, before memory is planned or code is written."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto

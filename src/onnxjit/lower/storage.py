@@ -1,7 +1,5 @@
 """Putting tensors into memory, with a loop nest if they are not there yet."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The kernels that can be tuned, as operations whose candidates lower one group in several ways."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

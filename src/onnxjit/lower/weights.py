@@ -1,7 +1,5 @@
 """Packing the weights of a product, in the fewest bits that hold them exactly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

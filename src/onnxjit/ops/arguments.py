@@ -1,10 +1,8 @@
 """Reading the inputs and attributes that many operators share."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import onnx
 
@@ -13,10 +11,8 @@ from onnxjit import tensor as T
 from onnxjit.dims import Dim, Shape, Size, Symbol
 from onnxjit.tensor import DType, Tensor
 
-Integers: TypeAlias = Tensor | Sequence[int]
+type Integers = Tensor | Sequence[int]
 """A list that older opsets give as an attribute and newer ones as an input."""
-
-F = TypeVar("F", bound=Callable[..., Tensor])
 
 
 def dtype_of(code: int) -> DType:
@@ -109,7 +105,7 @@ def positive_part(size: Size) -> Size:
     return size if likely_at_most(0, size) else dims.maximum(size, 0)
 
 
-def in_float32(function: F) -> F:
+def in_float32[F: Callable[..., Tensor]](function: F) -> F:
     """Make an operator see narrow floats as float32, so that its own constants stay precise.
 
     The result gets the dtype of the first input.

@@ -1,7 +1,5 @@
 """Arithmetic, comparisons and logic on single elements."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Scaled dot-product attention, and rotary position embeddings."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import NamedTuple
@@ -133,7 +131,9 @@ def attention(
     require_attribute((past_key is None) == (past_value is None), "give both pasts or neither")
     packed, dtype = q.rank == 3, q.dtype
     if packed:
-        q, k, v = map(split_heads, (q, k, v), (q_num_heads, kv_num_heads, kv_num_heads))
+        q, k, v = map(
+            split_heads, (q, k, v), (q_num_heads, kv_num_heads, kv_num_heads), strict=True
+        )
     offset: Operand = 0
     if past_key is not None and past_value is not None:
         k, v = T.concat([past_key, k], 2), T.concat([past_value, v], 2)

@@ -1,11 +1,8 @@
 """Branches and loops over any values: `tensor.control` knows only tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeAlias
 
 from onnxjit import dims, errors
 from onnxjit import tensor as T
@@ -22,7 +19,7 @@ from onnxjit.ops.values import (
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.control import SIZE_ERRORS
 
-LoopBody: TypeAlias = Callable[[Tensor, Sequence[Value], Sequence[Value]], Sequence[Value]]
+type LoopBody = Callable[[Tensor, Sequence[Value], Sequence[Value]], Sequence[Value]]
 """From the trip's number, the states and the outer values to a condition, states and slices."""
 
 

@@ -1,7 +1,5 @@
 """Changing the type of elements."""
 
-from __future__ import annotations
-
 import math
 
 from onnxjit import errors

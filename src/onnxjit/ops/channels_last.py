@@ -4,8 +4,6 @@ The optimizer moves nodes into this domain for the CPU. It has the opsets of the
 and no model that is written to a file contains it.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxjit import tensor as T

@@ -1,7 +1,5 @@
 """Einstein summation, as a series of matrix products between views."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -66,7 +64,7 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
     require_attribute(well_formed, f"{equation!r} is not an equation")
     require_attribute(len(texts) == len(ranks), f"{equation!r} does not have {len(ranks)} inputs")
     hidden = [rank - len(text.replace("...", "")) for text, rank in zip(texts, ranks, strict=True)]
-    terms = list(map(_labels, texts, hidden))
+    terms = list(map(_labels, texts, hidden, strict=True))
     require_attribute(list(map(len, terms)) == ranks, f"{equation!r} does not fit ranks {ranks}")
     if not arrow:
         right = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))

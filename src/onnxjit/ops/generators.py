@@ -1,10 +1,7 @@
 """Operators that make tensors from a few numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 from onnxjit import dims, errors, limits
 from onnxjit import tensor as T
@@ -13,13 +10,11 @@ from onnxjit.ops.arguments import dtype_of, lengths, one_size, positive_part, re
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Array, Tensor
 
-Value = TypeVar("Value")
-
 
 @operator("MemcpyFromHost")
 @operator("MemcpyToHost")
 @operator("Identity")
-def identity(value: Value) -> Value:
+def identity[Value](value: Value) -> Value:
     return value
 
 

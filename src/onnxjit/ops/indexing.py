@@ -1,7 +1,5 @@
 """Reading and writing at indices that are data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors
@@ -62,7 +60,7 @@ def scatter_elements(
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     if reduction == "none" and (written := write_slices(x, indices, updates)) is not None:
         return written
-    coordinates = list(map(T.bounded, _coordinates(indices, x.rank), x.shape))
+    coordinates = list(map(T.bounded, _coordinates(indices, x.rank), x.shape, strict=False))
     return _scatter(x, coordinates, indices.shape[:-1], updates, reduction)
 
 

@@ -1,7 +1,5 @@
 """Interpolation: weighted sums of the samples around a fractional place."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -59,9 +57,9 @@ def interpolate(
 
     def weighted(corner: Sequence[Tap]) -> Tensor:
         places = [tap.place for tap in corner]
-        value = T.gather(x, shape, [*leading, *map(clamped_index, places, space)])
+        value = T.gather(x, shape, [*leading, *map(clamped_index, places, space, strict=True)])
         if zero_outside:
-            inside = functools.reduce(Tensor.__and__, map(is_inside, places, space))
+            inside = functools.reduce(Tensor.__and__, map(is_inside, places, space, strict=True))
             value = T.where(inside, value, 0)
         weights = [tap.weight for tap in corner if tap.weight is not None]
         return value * functools.reduce(Tensor.__mul__, weights) if weights else value

@@ -1,7 +1,5 @@
 """Linear attention, as in gated DeltaNets, GLA and RetNet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import tensor as T
@@ -30,7 +28,9 @@ def linear_attention(
     chunk_size: int = 64,  # only a hint
     output_count: int = 2,
 ) -> list[Tensor]:
-    q, k, v = map(by_head, (q, k, v), (q_num_heads, kv_num_heads, v_num_heads or kv_num_heads))
+    q, k, v = map(
+        by_head, (q, k, v), (q_num_heads, kv_num_heads, v_num_heads or kv_num_heads), strict=True
+    )
     inputs = q, k, v, past, decay, beta
     y, *states = attend_linearly(*inputs, update_rule, scale, keeps_states=output_count > 2)
     return [T.reshape(y, (*y.shape[:2], y.shape[2] * y.shape[3])), *states]

@@ -1,7 +1,5 @@
 """Products of matrices."""
 
-from __future__ import annotations
-
 from onnxjit import tensor as T
 from onnxjit.ops import roles
 from onnxjit.ops.arguments import require_rank

@@ -1,7 +1,5 @@
 """Normalization layers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from onnxjit import dims, errors

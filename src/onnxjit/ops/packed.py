@@ -1,10 +1,8 @@
 """Decoding the block formats of GGUF. Each decoder turns [blocks, bytes] into [blocks, values]."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,7 +48,7 @@ class _Blocks(NamedTuple):
         return T.reshape((shifted * 3) >> 8, (self.data.shape[0], digits * count))
 
 
-Decoder: TypeAlias = Callable[[_Blocks], Tensor]
+type Decoder = Callable[[_Blocks], Tensor]
 
 
 def _scaled(scales: Tensor, codes: Tensor, offsets: Tensor | None = None) -> Tensor:

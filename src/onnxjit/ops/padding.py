@@ -1,7 +1,5 @@
 """Padding and masking."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors

@@ -1,7 +1,5 @@
 """Pooling: a reduction over a view of windows. See `slides_over` for the `window` attributes."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence

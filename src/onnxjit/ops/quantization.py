@@ -3,8 +3,6 @@
 The compiler finds its integer kernels by the forms that `centered` and `dequantize` build.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxjit import dims

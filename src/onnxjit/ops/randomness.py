@@ -3,8 +3,6 @@
 With a `seed` attribute the key is fixed, so every run draws the same numbers.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,11 +1,9 @@
 """Recurrent layers. The inputs of all steps are projected at once; a loop does the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from onnxjit import errors
 from onnxjit import tensor as T
@@ -24,9 +22,9 @@ from onnxjit.ops.matrices import transposed
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
-Activation: TypeAlias = Callable[[Tensor], Tensor]
-Weights: TypeAlias = Mapping[str, Tensor]
-Step: TypeAlias = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]]
+type Activation = Callable[[Tensor], Tensor]
+type Weights = Mapping[str, Tensor]
+type Step = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]]
 """From one step's projected input, the states and the weights, to the next states."""
 
 # Each function, with the defaults of the alpha and beta that it takes.
@@ -83,7 +81,7 @@ class _Layer:
         for name in names[:needed]:
             require_one_of("an activation", name, _ACTIVATIONS)
             function, usual = _ACTIVATIONS[name]
-            functions.append(partial(function, *map(next, given, usual)))
+            functions.append(partial(function, *map(next, given, usual, strict=False)))
         return (functions[i : i + len(defaults)] for i in range(0, needed, len(defaults)))
 
     def clipped(self, x: Tensor) -> Tensor:

@@ -1,10 +1,7 @@
 """Reductions, running totals, and the Softmax family."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from onnxjit import dims, errors
 from onnxjit import tensor as T
@@ -14,7 +11,7 @@ from onnxjit.ops.registry import operator
 from onnxjit.ops.shapes import flatten
 from onnxjit.tensor import Tensor
 
-Reducer: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
+type Reducer = Callable[[Tensor, Sequence[int]], Tensor]
 """Reduces a tensor along axes, which keep size 1."""
 
 

@@ -4,8 +4,6 @@ Work is laid out as [regions, channels, bin rows, bin columns, sample rows, samp
 Every bin gets as many samples as the largest one needs, and ignores the surplus.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,21 +1,18 @@
 """The table of operators."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from onnxjit.ops.roles import Declaration
 
 ONNX, ML, MICROSOFT = "", "ai.onnx.ml", "com.microsoft"
 CHANNELS_LAST = "onnxjit.channels_last"
 NEWEST_OPSETS = {ONNX: 29, ML: 5, MICROSOFT: 1}
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,7 @@ class Definition:
 
     @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        return inspect.signature(self.function, annotation_format=Format.FORWARDREF)
 
     def context(self, **offered: int) -> dict[str, int]:
         """Those of these keywords that the function names."""
@@ -45,7 +42,7 @@ class Definition:
 DEFINITIONS: defaultdict[tuple[str, str], list[Definition]] = defaultdict(list)
 
 
-def operator(
+def operator[F: Callable[..., Any]](
     name: str,
     *,
     since: int = 1,

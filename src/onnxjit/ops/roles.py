@@ -5,15 +5,13 @@ the optimizer needs to make a node work in another order of its frame, or on a p
 An operator declares them as `@operator("Softmax", roles=roles.along(-1))`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from onnxjit.tensor import Tensor
 
-Order: TypeAlias = tuple[int, ...]
+type Order = tuple[int, ...]
 """The axes of a frame, outermost first."""
 
 
@@ -60,7 +58,7 @@ class Roles:
     """In which other orders it can work. None stands for no order at all."""
 
 
-Declaration: TypeAlias = Callable[[Site], Roles | None]
+type Declaration = Callable[[Site], Roles | None]
 
 
 def elementwise(site: Site) -> Roles:

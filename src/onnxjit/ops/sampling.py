@@ -1,7 +1,5 @@
 """Reading images at fractional places that are data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

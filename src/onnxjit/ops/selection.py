@@ -1,7 +1,5 @@
 """Operators that pick elements by their values."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from onnxjit import dims

@@ -1,10 +1,8 @@
 """Sequences and optionals. Only what tracing cannot settle becomes a host step."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 
@@ -30,7 +28,7 @@ from onnxjit.runtime.host import boxes, sequences
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.scope import current_scope, nested_scope
 
-AnySequence: TypeAlias = TensorList | Boxed
+type AnySequence = TensorList | Boxed
 
 _LONGEST_LIST = 512
 """A longer sequence stays boxed, since each tensor of a `TensorList` is code of its own."""
@@ -138,7 +136,7 @@ def sequence_map(*inputs: Tensor | AnySequence, body: Subgraph) -> list[Value]:
 
     def apply(position: Tensor, outer: Sequence[Value]) -> list[Tensor]:
         items = [
-            sequence_at(x, position) if isinstance(x, AnySequence) else x
+            sequence_at(x, position) if isinstance(x, TensorList | Boxed) else x
             for x in outer[: len(inputs)]
         ]
         return [as_tensor(x, "an output") for x in body(*items, captured=outer[len(inputs) :])]
@@ -149,7 +147,7 @@ def sequence_map(*inputs: Tensor | AnySequence, body: Subgraph) -> list[Value]:
         return [sequence_construct(*column) for column in zip(*rows, strict=True)]
 
     def trip(position: Tensor, so_far: Sequence[Any], outer: Sequence[Value]) -> list[Value]:
-        return [T.always(), *map(sequence_insert, so_far, apply(position, outer))]
+        return [T.always(), *map(sequence_insert, so_far, apply(position, outer), strict=True)]
 
     empty = [TensorList((), dtype) for dtype in _mapped_dtypes(inputs, body)]
     return run_loop(lengths[0], T.always(), empty, outer, trip, has_slices=False)

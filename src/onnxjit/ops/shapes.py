@@ -1,7 +1,5 @@
 """Operators that read a shape, or show the same elements in another one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors, limits
@@ -43,7 +41,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     entries = list(asked)
     # If the sizes fit as they are spelled, an entry can be 0 only where it is meant as a size.
     if not allowzero and (0 in asked or dims.product(asked) != x.size):
-        entries[: x.rank] = map(_copy_if_zero, asked, x.shape)
+        entries[: x.rank] = map(_copy_if_zero, asked, x.shape, strict=False)
     wildcards = list(map(_is_wildcard, asked))
     T.require(dims.at_most(sum(wildcards), 1), *message)
     for entry in asked:
@@ -113,7 +111,7 @@ def expand(x: Tensor, shape: Tensor) -> Tensor:
         T.require(fits, "cannot broadcast ", x.shape, " with ", asked)
         return own
 
-    return T.expand(x, list(map(meet, x.shape, asked)))
+    return T.expand(x, list(map(meet, x.shape, asked, strict=True)))
 
 
 @operator("Tile", roles=roles.resizing("repeats"))

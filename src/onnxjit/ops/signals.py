@@ -1,7 +1,5 @@
 """Windows, Fourier transforms and other operators of signal processing."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

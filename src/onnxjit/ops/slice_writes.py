@@ -1,7 +1,5 @@
 """PyTorch exports `x[a:b, c:d] = y` as a ScatterND that lists the place of every element."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from onnxjit import dims
@@ -44,7 +42,7 @@ def _starts(indices: Tensor, shape: dims.Shape) -> list[Size] | None:
         formula = _formula(indices, (*index, axis))
         if formula is None or not dims.symbols_of(start := formula - counter).isdisjoint(index):
             return None
-        if not all(map(likely_at_most, (0, 1, start + length), (start, length, size))):
+        if not all(map(likely_at_most, (0, 1, start + length), (start, length, size), strict=True)):
             return None
         starts.append(start)
     return starts

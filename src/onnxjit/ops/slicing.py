@@ -1,7 +1,5 @@
 """Cutting tensors apart and joining them."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 
 from onnxjit import dims, errors, limits

@@ -1,7 +1,5 @@
 """The determinant and the inverse."""
 
-from __future__ import annotations
-
 from onnxjit import tensor as T
 from onnxjit.ops.arguments import in_float32, require_rank
 from onnxjit.ops.registry import MICROSOFT, operator

@@ -1,7 +1,5 @@
 """Operators on strings, and on encoded images."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

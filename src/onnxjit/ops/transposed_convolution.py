@@ -5,8 +5,6 @@ stride has taps of its own, which make a set of filters, and a view interleaves 
 Phases with fewer taps get a convolution of their own: zero taps would spread a NaN.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -164,7 +162,7 @@ def _convolve(
     rows = (x.shape[0], *(axis.end_row - axis.skipped_rows for axis in axes))
     columns = groups * math.prod(phases) * filters
     if all(band.taps for band in bands):
-        before, after = zip(*map(_Axis.padding, axes, bands), strict=True)
+        before, after = zip(*map(_Axis.padding, axes, bands, strict=True), strict=True)
         y = T.convolve(
             x,
             _weights_by_phase(weights, groups, axes, bands),

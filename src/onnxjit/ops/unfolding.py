@@ -1,7 +1,5 @@
 """Putting the contents of windows back into an image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -5,11 +5,9 @@ to be present or absent is its value or None. Neither costs anything at run time
 sequences and optionals, and maps, are `Boxed`: Python objects on which host steps work.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from onnxjit import errors
 from onnxjit import tensor as T
@@ -18,7 +16,7 @@ from onnxjit.runtime.host import boxes
 from onnxjit.runtime.variant import Outline
 from onnxjit.tensor import DType, Tensor
 
-Value: TypeAlias = "Tensor | TensorList | Boxed | None"
+type Value = Tensor | TensorList | Boxed | None
 
 
 @dataclass(frozen=True)

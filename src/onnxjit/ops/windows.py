@@ -1,7 +1,5 @@
 """The geometry of a window that slides over the space of a [N, C, *space] tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -80,7 +78,7 @@ def slides_over(
         T.require(dims.at_most(1, size), "the kernel ", tuple(kernel), " is empty")
     pads = per_axis("pads", None if auto_pad == "VALID" else pads, 2 * rank, 0)
     steps = per_axis("strides", strides, rank, 1), per_axis("dilations", dilations, rank, 1)
-    slides = list(map(Slide, space, kernel, *steps, pads[:rank], pads[rank:]))
+    slides = list(map(Slide, space, kernel, *steps, pads[:rank], pads[rank:], strict=True))
     if auto_pad.startswith("SAME"):
         return [_padded_to_same_size(slide, auto_pad) for slide in slides]
     return [slide._replace(ceil_mode=bool(ceil_mode) and auto_pad != "VALID") for slide in slides]

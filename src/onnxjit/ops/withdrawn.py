@@ -3,8 +3,6 @@
 Models converted from Core ML, Keras and Caffe2 before then have them, and ONNX Runtime runs them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors

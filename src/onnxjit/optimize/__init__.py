@@ -1,6 +1,6 @@
 """Rewrites from standard ONNX to standard ONNX. `onnx` is imported only when they are used."""
 
-from __future__ import annotations
+from __future__ import annotations  # so that `inspect.signature` needs no further import
 
 import os
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Rules that make one Reshape, or one Slice, of several."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Rules that fold a convolution's neighbours into it, or move them to where they save work."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

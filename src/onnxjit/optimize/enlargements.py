@@ -1,7 +1,5 @@
 """Moving a 1×1 convolution before the Resize that enlarges its input, where it has fewer pixels."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 

@@ -1,7 +1,5 @@
 """What is proven about each value: the tensor that a trace without speculation gives for it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """From a model as users have it to an optimized one, in memory or on disk."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 import os

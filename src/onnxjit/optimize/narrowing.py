@@ -1,7 +1,5 @@
 """Moving Slice and Gather upstream, so that what they drop is never computed."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Reading nodes and values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The order in which rewrites run, for a file and for a session."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 

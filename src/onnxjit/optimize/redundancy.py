@@ -1,7 +1,5 @@
 """Rules that remove work whose result is known, or is there already."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 import numpy as np
@@ -120,7 +118,9 @@ def skip_round_trip(editor: Editor, node: ir.Node) -> Outcome:
         return Declined("the codes change their type, or are too wide or narrow to trust")
     scale = editor.facts.constant(node.inputs[1])
     is_single = scale is not None and scale.size == 1
-    alike = all(map(_same_constant, [*before.inputs, None][1:3], [*after.inputs, None][1:3]))
+    alike = all(
+        map(_same_constant, [*before.inputs, None][1:3], [*after.inputs, None][1:3], strict=True)
+    )
     if not alike or not (is_single or _axis_of(before) == _axis_of(after)):
         return Declined("the scales or the zero points differ")
     least, most = _SAFE_SCALES

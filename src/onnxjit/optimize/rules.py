@@ -1,11 +1,8 @@
 """What a rule is, and the sweep that applies rules to every node."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import onnx_ir as ir
 
@@ -22,9 +19,9 @@ class Declined:
     reason: str
 
 
-Outcome: TypeAlias = Sequence[ir.Value | None] | Declined | None
+type Outcome = Sequence[ir.Value | None] | Declined | None
 """A replacement for each output, a refusal, or None where the rule has nothing to say."""
-Rewrite: TypeAlias = Callable[[Editor, ir.Node], Outcome]
+type Rewrite = Callable[[Editor, ir.Node], Outcome]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What a session's options ask of the optimizer."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

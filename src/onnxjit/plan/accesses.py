@@ -1,7 +1,5 @@
 """What each step reads and writes, and so which steps it needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
 

@@ -4,8 +4,6 @@ Sizes are known only at run time. So what is fixed here is which buffers lie bel
 packing them at typical sizes; each run then puts every buffer just above those below it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

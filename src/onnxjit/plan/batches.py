@@ -2,8 +2,6 @@
 cache for the next, and the arena does not grow with the batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims

@@ -1,7 +1,5 @@
 """When each buffer is alive, and which results take over the memory of a source."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

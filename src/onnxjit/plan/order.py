@@ -1,7 +1,5 @@
 """Choosing an order for the steps in which fewer bytes are alive at once."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence

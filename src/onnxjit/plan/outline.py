@@ -1,7 +1,5 @@
 """A plan as plain data, at given sizes, for people to look at."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Cutting a procedure wherever a size comes to be known, since later buffers depend on it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 

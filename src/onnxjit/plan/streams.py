@@ -3,8 +3,6 @@
 A step is often too small to divide among threads, but a whole branch or loop is not.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

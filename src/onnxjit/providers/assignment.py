@@ -1,7 +1,5 @@
 """Where each node went, under the names that ONNX Runtime has for this."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import onnx_ir as ir

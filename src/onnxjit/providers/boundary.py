@@ -1,7 +1,5 @@
 """Letting a divided model's inputs and outputs stay on a GPU, where the CPU has no use for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Engines on disk, under a hash of all that went into them."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Copying some nodes of a graph into a model of their own."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 

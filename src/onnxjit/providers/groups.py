@@ -1,15 +1,12 @@
 """Gathering the nodes that a provider supports into groups, each of which can run as one step."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import TypeVar
-
-N = TypeVar("N", bound=Hashable)
 
 
-def largest_groups(sources: Mapping[N, Collection[N]], supported: Collection[N]) -> list[list[N]]:
+def largest_groups[N: Hashable](
+    sources: Mapping[N, Collection[N]], supported: Collection[N]
+) -> list[list[N]]:
     """Connected groups, of which no two neighbours could be joined without making a cycle.
 
     `sources` has what each node reads, in an order in which they can run. So has each group.

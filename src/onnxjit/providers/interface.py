@@ -3,8 +3,6 @@
 Grouping nodes, exclusion, copies and falling back are done for every provider alike.
 """
 
-from __future__ import annotations
-
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """OpenVINO as a provider. It is given floating-point work only."""
 
-from __future__ import annotations
-
 import io
 import sys
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Letting one provider take its share of a model."""
 
-from __future__ import annotations
-
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Which nodes and groups are kept from a provider, although it could run them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx_ir as ir

@@ -1,7 +1,5 @@
 """Dividing a model among the providers that a session's options name."""
 
-from __future__ import annotations
-
 import pkgutil
 import warnings
 from contextlib import suppress

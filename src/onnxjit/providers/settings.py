@@ -1,7 +1,5 @@
 """Reading a provider's options, which are all text."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 

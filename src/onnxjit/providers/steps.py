@@ -1,7 +1,5 @@
 """A partition as the compiler sees it: a host step, with one more for each copy to or from it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

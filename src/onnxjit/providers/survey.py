@@ -1,7 +1,5 @@
 """What the trace of a model tells of each node: its work, and whether data decides its sizes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 

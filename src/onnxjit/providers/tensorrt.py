@@ -1,7 +1,5 @@
 """`TensorrtExecutionProvider`: its options, what it takes, and when it builds engines."""
 
-from __future__ import annotations
-
 import json
 import re
 import threading

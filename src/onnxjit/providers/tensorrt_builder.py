@@ -1,7 +1,5 @@
 """From ONNX to a TensorRT network, and from that to a serialized engine."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Running one serialized TensorRT engine."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

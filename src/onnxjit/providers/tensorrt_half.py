@@ -1,7 +1,5 @@
 """float16 for a subgraph, as Casts: a strongly typed network computes in its tensors' types."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper

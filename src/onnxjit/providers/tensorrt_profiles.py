@@ -1,7 +1,5 @@
 """The ranges of shapes that a TensorRT engine is built for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,7 +22,10 @@ class Range(NamedTuple):
         return all(least <= size <= most for least, size, most in bounds)
 
     def including(self, sizes: Sizes) -> Range:
-        least, most = tuple(map(min, self.least, sizes)), tuple(map(max, self.most, sizes))
+        least, most = (
+            tuple(map(min, self.least, sizes, strict=True)),
+            tuple(map(max, self.most, sizes, strict=True)),
+        )
         return Range(least, sizes, most)
 
     def with_room_for(self, sizes: Sizes) -> Range:

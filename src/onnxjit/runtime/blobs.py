@@ -1,12 +1,10 @@
 """The runs of bytes in a program file: code, weights and other arrays."""
 
-from __future__ import annotations
-
 import mmap
 import os
 import zlib
 from collections.abc import Sequence
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +12,7 @@ from numpy.typing import NDArray
 from onnxjit.runtime import memory, pieces
 from onnxjit.runtime.memory import HUGE_PAGE
 
-Bytes: TypeAlias = NDArray[np.uint8]
+type Bytes = NDArray[np.uint8]
 
 _BLOCK = 4096
 _PIECE = 2 * HUGE_PAGE

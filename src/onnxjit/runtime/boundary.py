@@ -1,7 +1,5 @@
 """The values at the edge of a divided model's program, which may lie on a GPU."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

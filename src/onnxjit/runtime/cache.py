@@ -4,8 +4,6 @@ There are no locks: entries appear by renaming and are checked when read. Whatev
 one, it counts as missing.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import stat
@@ -14,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 from onnxjit import errors
 from onnxjit.runtime import program_file
@@ -22,8 +20,6 @@ from onnxjit.runtime.program import Build
 from onnxjit.runtime.program_file import ProgramFile
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed
-
-T = TypeVar("T")
 
 MOST_VARIANTS = 32
 _DEFAULT_MIB = 4096
@@ -115,12 +111,12 @@ class Cache:
         if sum(program.data.nbytes for _, program in builds) < self.most_bytes:
             self._write(path, lambda file: program_file.write(file, signature, builds))
 
-    def _read(self, path: Path, read: Callable[[BinaryIO], T]) -> T | None:
+    def _read[T](self, path: Path, read: Callable[[BinaryIO], T]) -> T | None:
         found = None
         with suppress(OSError), path.open("rb") as file:
             try:
                 found = read(file) if _is_private(os.fstat(file.fileno())) else None
-            except (errors.InvalidProgram, ValueError):
+            except errors.InvalidProgram, ValueError:
                 path.unlink()
             if found is not None:
                 os.utime(file.fileno())

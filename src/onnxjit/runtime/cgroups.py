@@ -1,7 +1,5 @@
 """The CPU time that Linux's control groups, of either version, allow this process."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ A fork waits for it. The child would otherwise inherit half-built models, and lo
 the import system's whose holders do not exist there.
 """
 
-from __future__ import annotations
-
 import os
 import threading
 from functools import cache

@@ -1,7 +1,5 @@
 """The state of one run at a time: a frame, and the builtin function that runs on it."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

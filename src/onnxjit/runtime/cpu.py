@@ -1,7 +1,5 @@
 """The CPUs that code is generated for, and which of them this machine can stand in for."""
 
-from __future__ import annotations
-
 import os
 import platform
 from dataclasses import dataclass

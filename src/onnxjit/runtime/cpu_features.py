@@ -1,7 +1,5 @@
 """Asking the CPU what it can do. An emulator answers this too, unlike /proc/cpuinfo."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Mapping
 

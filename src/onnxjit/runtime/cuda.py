@@ -1,7 +1,5 @@
 """An NVIDIA GPU's memory and a stream, through `cuda-bindings`."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The programs of a file that `onnxjit compile` wrote, with no compiler to fall back on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -1,9 +1,7 @@
 """The caller's own arrays for outputs: checking them, and choosing those to write in place."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +13,8 @@ from onnxjit.runtime.program import Program
 from onnxjit.runtime.signature import NodeArg
 from onnxjit.runtime.variant import Feed
 
-Destinations: TypeAlias = Mapping[int, AnyArray]
-Offers: TypeAlias = Mapping[int, tuple[NDArray[Any], bool]]
+type Destinations = Mapping[int, AnyArray]
+type Offers = Mapping[int, tuple[NDArray[Any], bool]]
 """For some of a program's outputs: an array of its dtype and rank, and whether to write there.
 
 Unless all of them turn out to have the right sizes, the run writes to none.

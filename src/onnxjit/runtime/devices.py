@@ -1,12 +1,10 @@
 """Memory that the CPU cannot read, and programs that work in it. Nothing here imports CUDA."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -94,8 +92,8 @@ class CudaArray:
         return view.__dlpack__(**settings)
 
 
-AnyArray: TypeAlias = NDArray[Any] | CudaArray
-Places: TypeAlias = Mapping[int, AnyArray | None]
+type AnyArray = NDArray[Any] | CudaArray
+type Places = Mapping[int, AnyArray | None]
 """By position, where outputs go: into an array, or with None into a new one on the device."""
 
 

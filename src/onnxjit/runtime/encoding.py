@@ -1,7 +1,5 @@
 """Programs and signatures as JSON. Only the classes and functions listed here can be named."""
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import inspect

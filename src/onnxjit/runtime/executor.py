@@ -1,7 +1,5 @@
 """Running a program, from any number of threads."""
 
-from __future__ import annotations
-
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence

@@ -1,9 +1,7 @@
 """Checking what the caller feeds, and converting between its values and a program's arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +14,7 @@ from onnxjit.runtime.signature import NodeArg, Signature
 from onnxjit.runtime.values import OrtValue
 from onnxjit.runtime.variant import Feed, Variant
 
-OutputForm: TypeAlias = Literal["tensor", "box", "absent"] | int
+type OutputForm = Literal["tensor", "box", "absent"] | int
 """How an output is made from a program's results. A number is a list of that many."""
 
 

@@ -1,7 +1,5 @@
 """Python objects, as the integers that stand for them in native code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Running the steps of a program that are Python functions."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Sequence

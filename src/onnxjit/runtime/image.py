@@ -1,7 +1,5 @@
 """Machine code, and putting it into executable memory."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import platform

@@ -1,7 +1,5 @@
 """Page-aligned memory that native code reads."""
 
-from __future__ import annotations
-
 import contextlib
 import mmap
 from functools import cache

@@ -1,7 +1,5 @@
 """Going through a large file quickly, with little of it in memory at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 

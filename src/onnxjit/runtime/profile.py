@@ -1,7 +1,5 @@
 """What each step of a run took, and ONNX Runtime's file format for that."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """`Program`: all that is left of a model once it is compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

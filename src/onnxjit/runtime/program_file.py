@@ -3,8 +3,6 @@
 docs/deployment.md describes the format.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import struct

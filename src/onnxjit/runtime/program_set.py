@@ -1,14 +1,12 @@
 """A model's programs, and choosing the one for a feed."""
 
-from __future__ import annotations
-
 import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +22,9 @@ from onnxjit.runtime.program import Build, Program, Purpose
 from onnxjit.runtime.signature import Signature
 from onnxjit.runtime.variant import Feed
 
-FastPath: TypeAlias = Callable[[Any], Any]
+type FastPath = Callable[[Any], Any]
 """Gives the outputs for a feed just as the user passed it, or else something that is no list."""
-BoundRun: TypeAlias = Callable[["ProgramSet"], list[Any] | None]
+type BoundRun = Callable[[ProgramSet], list[Any] | None]
 """Gives the outputs of an `IOBinding`'s run, if all is as it was before."""
 
 MOST_PROGRAMS = 32

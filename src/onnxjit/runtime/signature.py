@@ -1,18 +1,16 @@
 """A model's inputs, outputs and metadata, as plain data."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from onnxjit import errors
 
-DeclaredShape: TypeAlias = tuple[int | str | None, ...]
+type DeclaredShape = tuple[int | str | None, ...]
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

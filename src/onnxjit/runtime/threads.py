@@ -1,7 +1,5 @@
 """The process's one pool of native threads."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import threading

@@ -1,12 +1,10 @@
 """`OrtValue` and `OrtDevice`: ONNX Runtime's wrappers, here around NumPy's arrays or a GPU's."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,7 +25,7 @@ from onnxjit.runtime.signature import dtype_named
 if TYPE_CHECKING:
     from onnxjit.runtime.cuda import CudaDevice
 
-ElementType: TypeAlias = DTypeLike | int
+type ElementType = DTypeLike | int
 """NumPy's dtype, or the number that `onnx.TensorProto` has for it."""
 
 # In the order of ONNX's numbers, from 1. The minimal runtime cannot ask `onnx` for them.

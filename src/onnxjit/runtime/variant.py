@@ -1,19 +1,17 @@
 """What a compiled program takes for granted about its feeds, beyond the model's signature."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit.runtime.signature import Signature
 
-Feed: TypeAlias = Mapping[str, Any]
+type Feed = Mapping[str, Any]
 """Checked inputs: arrays (perhaps on a GPU), lists of arrays and dicts; no absent optional."""
-Outline: TypeAlias = tuple[int | None, ...]
+type Outline = tuple[int | None, ...]
 """A shape in which None stands for any size."""
 
 

@@ -1,7 +1,5 @@
 """Sums of products: matrix multiplication and convolution."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,7 +91,7 @@ class Conv(Contraction):
 
         def read(index: Index) -> Index:
             place = self.source_pixel(index[1 : x.rank - 1], index[x.rank - 1 : -1])
-            return index[0], *map(operator.add, place, self.before), index[-1]
+            return index[0], *map(operator.add, place, self.before, strict=True), index[-1]
 
         return remap(padded, (*shape[:-1], *weights.shape[:-2], x.shape[-1]), read)
 
@@ -183,7 +181,11 @@ def convolve(
     for amount in (*before, *after):
         require(dims.at_most(0, amount), "padding cannot be negative, but is ", amount)
     padded = map(sum, zip(before, x.shape[1:-1], after, strict=True))
-    shape = (x.shape[0], *map(window_count, padded, kernel, strides, dilations), filters)
+    shape = (
+        x.shape[0],
+        *map(window_count, padded, kernel, strides, dilations, strict=True),
+        filters,
+    )
     if 0 in (*shape, *weights.shape):
         return full(shape, 0, x.dtype)
     x = expand(x, (*x.shape[:-1], depth * groups))

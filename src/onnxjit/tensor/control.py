@@ -4,12 +4,10 @@ Each is one tensor without elements, from which `Result` tensors take the result
 size that differs from run to run is a symbol in the primitive's `defines`.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +30,7 @@ from onnxjit.tensor.pointwise import uniform_value
 from onnxjit.tensor.scope import Block, Check, current_scope, fresh_symbol, nested_scope, require
 from onnxjit.tensor.traversal import evaluate
 
-BlockFunction: TypeAlias = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+type BlockFunction = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 SIZE_ERRORS = (errors.Fail, errors.InvalidArgument)
 """What tracing raises for a valid graph that cannot work on the sizes that it is given."""

@@ -1,11 +1,9 @@
 """`Tensor`: a lazy array, which is a primitive applied to other tensors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,7 +13,7 @@ from onnxjit.dims import Dim, Shape, Size, Symbol
 from onnxjit.tensor.dtypes import I64, OBJECT, Array, DType
 from onnxjit.tensor.scope import Block, current_scope
 
-Operand: TypeAlias = "Tensor | float | Dim"
+type Operand = Tensor | float | Dim
 
 MOST_SIZES = 64
 """Integer tensors with up to this many elements may hold `Dim`s."""

@@ -1,7 +1,5 @@
 """Telling equal elements from distinct ones."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,15 +1,13 @@
 """Element types. They are NumPy's, with `ml_dtypes` for those that NumPy lacks."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = np.dtype[Any]
+type Array = NDArray[Any]
+type DType = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 I8: DType = np.dtype(np.int8)

@@ -1,7 +1,5 @@
 """What each pointwise function means: in NumPy, and on symbolic sizes."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

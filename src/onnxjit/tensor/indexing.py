@@ -1,7 +1,5 @@
 """Reading and writing at indices that are data. Every such index is checked."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

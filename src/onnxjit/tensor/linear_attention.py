@@ -1,7 +1,5 @@
 """Attention whose memory is a matrix of a fixed size, which each token updates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Turning tensors into the sizes and settings that shape other tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

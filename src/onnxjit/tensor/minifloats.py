@@ -1,7 +1,5 @@
 """Narrow numbers as bits, in pointwise operations that every CPU has."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Primitives that move elements and compute nothing. Each is an index map until it is stored."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -215,7 +213,9 @@ def expand(x: Tensor, shape: Sequence[Size]) -> Tensor:
         return entry * dims.at_most(2, size)
 
     skip = len(shape) - x.rank
-    return remap(x, shape, lambda index: list(map(read, x.shape, shape[skip:], index[skip:])))
+    return remap(
+        x, shape, lambda index: list(map(read, x.shape, shape[skip:], index[skip:], strict=True))
+    )
 
 
 def full(shape: Sequence[Size], value: float, dtype: DType) -> Tensor:

@@ -1,7 +1,5 @@
 """Functions of single elements, with broadcasting."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial

@@ -1,7 +1,5 @@
 """Computing in float32 on behalf of a narrower float."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit.tensor.core import Tensor, node

@@ -1,7 +1,5 @@
 """Sending each row to a few of many matrices, so that each matrix is read once."""
 
-from __future__ import annotations
-
 from onnxjit.dims import Size
 from onnxjit.tensor.contraction import routed_matmul
 from onnxjit.tensor.core import Tensor

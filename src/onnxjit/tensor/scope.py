@@ -1,13 +1,11 @@
 """What tracing gathers besides tensors: run-time checks and data-dependent sizes."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from onnxjit import dims, errors
 from onnxjit.dims import Shape, Size, Symbol
@@ -16,7 +14,7 @@ from onnxjit.limits import RANK, Limit
 if TYPE_CHECKING:
     from onnxjit.tensor.core import Tensor
 
-MessagePart: TypeAlias = "str | Size | Shape"
+type MessagePart = str | Size | Shape
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Ordering the elements of rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Greedy suppression of overlapping boxes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

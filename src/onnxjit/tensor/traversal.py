@@ -1,11 +1,9 @@
 """Walking, evaluating and rewriting graphs of tensors."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from onnxjit.tensor.core import Constant, Evaluation, Tensor, node
 from onnxjit.tensor.dtypes import Array
 from onnxjit.tensor.scope import Block, Check, nested_scope
 
-Rule: TypeAlias = Callable[[Tensor, Sequence[Tensor]], Tensor | None]
+type Rule = Callable[[Tensor, Sequence[Tensor]], Tensor | None]
 """Given a tensor and its rewritten sources, returns its replacement, or None to keep it."""
 
 _GROWTH_OF_WEIGHTS = 32

@@ -4,8 +4,6 @@ Features become unsigned keys that are ordered as the floats are. A missing valu
 least or the greatest key, and every branch asks whether a key exceeds a threshold.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Removing the types that CPUs do not compute in, such as float16 and int4."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

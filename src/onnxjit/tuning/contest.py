@@ -1,7 +1,5 @@
 """Finding the fastest of several trials that give the right answer."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -69,7 +67,7 @@ def _beats(challenger: Sequence[float], holder: Sequence[float]) -> bool:
 
 
 def _agree(got: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> bool:
-    return len(got) == len(expected) and all(map(_is_close, got, expected))
+    return len(got) == len(expected) and all(map(_is_close, got, expected, strict=True))
 
 
 def _is_close(got: NDArray[Any], expected: NDArray[Any]) -> bool:

@@ -1,12 +1,10 @@
 """The CPU's candidates. Stored results use their names, so a name never changes its meaning."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, get_args
 
-Split: TypeAlias = Literal["one thread", "even split", "fine split"]
+type Split = Literal["one thread", "even split", "fine split"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ def _blocks(*sizes: int) -> dict[str, Choice]:
     return {f"block {size}": Choice(block=size) for size in sizes}
 
 
-_SPLITS = {name: Choice(split=name) for name in Split.__args__}  # type: ignore[attr-defined]
+_SPLITS = {name: Choice(split=name) for name in get_args(Split.__value__)}
 _WIDTHS = {f"width {count}": Choice(vectors=count) for count in (1, 2, 3, 4)}
 _SLABS = {f"slab {size}k": Choice(slab_bytes=size << 10) for size in (32, 64, 256)}
 _FILTERS = {

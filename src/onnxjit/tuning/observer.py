@@ -1,7 +1,5 @@
 """Watching a model being tuned."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from onnxjit.tuning.contest import Entry

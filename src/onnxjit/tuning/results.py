@@ -1,7 +1,5 @@
 """Tuning results as users store them: ONNX Runtime's JSON shape, with winners by name."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any

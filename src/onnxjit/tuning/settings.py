@@ -1,7 +1,5 @@
 """What a session's configuration entries ask of tuning on the CPU."""
 
-from __future__ import annotations
-
 import json
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -96,7 +94,7 @@ def parse_results(text: str) -> list[Any]:
     """What is no JSON list comes back as one item, which no format will take."""
     try:
         results = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return [text]
     return results if isinstance(results, list) else [results]
 

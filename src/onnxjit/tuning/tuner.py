@@ -1,26 +1,21 @@
 """Tunable operations, and what decides among their candidates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 from onnxjit.tuning.contest import Entry, Trial, hold_contest
 
-P = TypeVar("P")
-R = TypeVar("R")
-
 DEFAULT = "default"
 
-Winners: TypeAlias = dict[str, dict[str, str]]
+type Winners = dict[str, dict[str, str]]
 """Candidates' names, by the operation's name and then by the signature of its parameters."""
-Bench: TypeAlias = Callable[[Any, Mapping[str, Callable[[Any], Any]]], Mapping[str, Trial]]
+type Bench = Callable[[Any, Mapping[str, Callable[[Any], Any]]], Mapping[str, Trial]]
 """Sets up a trial of each candidate that takes these parameters, the default first; or none."""
 
 
 @dataclass(frozen=True)
-class Tunable(Generic[P, R]):
+class Tunable[P, R]:
     name: str
     signature: Callable[[P], str]
     """Parameters with equal signatures share a winner."""
@@ -40,7 +35,7 @@ class Tuner:
     report: Callable[[str, str, str, Mapping[str, Entry]], None] | None = None
     """Is told the operation, the signature, the winner and the entries of each contest."""
 
-    def __call__(self, operation: Tunable[P, R], parameters: P) -> R:
+    def __call__[P, R](self, operation: Tunable[P, R], parameters: P) -> R:
         if self.bench is None and operation.name not in self.winners:
             return operation.default(parameters)
         signature = operation.signature(parameters)
@@ -50,7 +45,7 @@ class Tuner:
         result = winner(parameters) if winner else None
         return operation.default(parameters) if result is None else result
 
-    def _tune(self, operation: Tunable[P, R], parameters: P, signature: str) -> None:
+    def _tune[P, R](self, operation: Tunable[P, R], parameters: P, signature: str) -> None:
         candidates = {DEFAULT: operation.default, **operation.candidates}
         if trials := self.bench and self.bench(parameters, candidates):
             winner, entries = hold_contest(trials, self.seconds_each)

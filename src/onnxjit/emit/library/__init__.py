@@ -1,7 +1,5 @@
 """A program as a C library: a shared object and its header, with no Python in them."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

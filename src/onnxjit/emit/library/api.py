@@ -3,8 +3,6 @@
 A context is the program's frame, followed by words of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

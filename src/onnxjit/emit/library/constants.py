@@ -1,7 +1,5 @@
 """The texts and tables that a C library's own functions read."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

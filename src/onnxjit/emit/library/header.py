@@ -1,7 +1,5 @@
 """The text of a C library's header."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from string import Template

@@ -1,7 +1,5 @@
 """A model's inputs and outputs as C sees them, and why a model may have no C library."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import onnx

@@ -1,16 +1,13 @@
 """Putting a failed run's status into words, in native code."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from onnxjit import jit as k
 from onnxjit.emit.library.constants import BLANK, Constants
 from onnxjit.runtime.frame import MOST_REPORTED, Frame
 from onnxjit.runtime.program import Message
 
-Parts: TypeAlias = tuple[str | None, ...]
+type Parts = tuple[str | None, ...]
 """None stands for the next reported value."""
 
 _OUT_OF_MEMORY = "there is not enough memory for tensors of these sizes"

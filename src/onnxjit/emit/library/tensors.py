@@ -1,7 +1,5 @@
 """Moving tensors between C's `onnxjit_tensor` and a program's ports."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from onnxjit import jit as k

@@ -1,7 +1,5 @@
 """A context's own threads. They end with it, so that the library can then be unloaded."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from onnxjit import jit as k

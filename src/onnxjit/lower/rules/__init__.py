@@ -1,7 +1,5 @@
 """Rewrites of primitives that suit the CPU's kernels. Each gives a replacement, or None."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Contractions that are better done as something else."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Cheaper forms of work whose last bits cannot matter."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 
 from onnxjit import tensor as T

@@ -1,7 +1,5 @@
 """Convolutions in the forms that their kernels take."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence

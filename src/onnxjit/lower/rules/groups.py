@@ -4,8 +4,6 @@ Exporters spell it as work on a reshape that merges a few channels with all of s
 channels innermost in memory, that would fill few lanes; so the work is moved before the reshape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Joins in the forms whose pieces can be written straight into their places."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims

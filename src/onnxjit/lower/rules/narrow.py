@@ -1,7 +1,5 @@
 """Contractions in narrower numbers: integers where the model is quantized, bfloat16 on request."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Reductions in a form that threads can share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims

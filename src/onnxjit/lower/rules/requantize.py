@@ -1,7 +1,5 @@
 """A shorter way from the sums of an integer layer to the codes of the next."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import tensor as T

@@ -1,7 +1,5 @@
 """Products of one input and several weights, such as attention's three, as one product."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 

@@ -4,8 +4,6 @@ Dequantizing, an activation and quantizing again become one look-up, and a Conca
 them moves bytes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -48,7 +46,7 @@ class Tabulator:
             isinstance(tensor.op, Pointwise | Movement) and all(map(self._fits, tensor.sources))
         ):
             return None
-        parts = list(map(self._coding, tensor.sources, sources))
+        parts = list(map(self._coding, tensor.sources, sources, strict=True))
         coded = (_moved if isinstance(tensor.op, Movement) else _computed)(tensor, parts)
         if coded is None or coded.steps > _MOST_STEPS:
             return None

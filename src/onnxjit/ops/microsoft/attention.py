@@ -1,7 +1,5 @@
 """Multi-head attention as ONNX Runtime's transformer optimizer writes it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Weights of a few bits each, packed in bytes, with a scale and a zero point per block."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from onnxjit import dims, errors

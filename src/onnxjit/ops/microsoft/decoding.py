@@ -1,7 +1,5 @@
 """The attention and the rotary embeddings of published decoder models."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors
@@ -134,7 +132,7 @@ def group_query_attention(
     if k is None or v is None:
         width = q.shape[-1] // (num_heads + 2 * kv_num_heads)
         q, k, v = split_last(q, [heads * width for heads in (num_heads, *[kv_num_heads] * 2)])
-    q, k, v = map(split_heads, (q, k, v), (num_heads, kv_num_heads, kv_num_heads))
+    q, k, v = map(split_heads, (q, k, v), (num_heads, kv_num_heads, kv_num_heads), strict=True)
     if q_norm is not None and k_norm is not None:
         q = rms_normalization(q, q_norm, epsilon=q_norm_epsilon or qk_norm_epsilon)
         k = rms_normalization(k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)

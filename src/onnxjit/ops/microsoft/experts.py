@@ -1,7 +1,5 @@
 """Mixtures of experts: each token goes through a few of many small networks."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Standard operators that ONNX Runtime's optimizer has joined. The compiler fuses them anyway."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The layers that hybrid decoders, such as Qwen3.5 and LFM2, have in place of attention."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from onnxjit import dims

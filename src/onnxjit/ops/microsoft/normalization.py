@@ -1,7 +1,5 @@
 """Layer normalizations, with the sums that come before them in transformers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxjit import dims, errors

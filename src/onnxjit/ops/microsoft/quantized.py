@@ -1,7 +1,5 @@
 """Operators on 8-bit tensors. Most dequantize, apply a standard operator and quantize again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

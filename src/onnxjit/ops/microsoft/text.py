@@ -1,7 +1,5 @@
 """The text operators of converted scikit-learn pipelines."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Standard operators under other names, or with their inputs in another form."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from onnxjit import tensor as T

@@ -1,7 +1,5 @@
 """Translating categories: numbers or strings that are looked up in a list."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

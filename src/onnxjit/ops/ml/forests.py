@@ -1,7 +1,5 @@
 """Checking the trees of a model, and bringing them to the normal form of `Forest`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple

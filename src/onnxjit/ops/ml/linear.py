@@ -1,7 +1,5 @@
 """Linear models."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import tensor as T

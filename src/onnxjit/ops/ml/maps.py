@@ -1,7 +1,5 @@
 """Between tensors and maps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from onnxjit import dims, errors

@@ -1,7 +1,5 @@
 """Scaling, repairing and selecting numerical features."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What classifiers and regressors share: their input, their labels and their post-transforms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

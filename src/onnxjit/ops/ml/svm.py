@@ -1,7 +1,5 @@
 """Support vector machines, as libsvm defines them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Solving each region of a model, and rewriting those that gain."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from graphlib import TopologicalSorter

@@ -1,15 +1,10 @@
 """A minimum cut, in the one form that the solver needs."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item", bound=Hashable)
 
 
-class Choice(Generic[Item]):
+class Choice[Item: Hashable]:
     """Each item stays or moves. Some prices are due if any of a set stays, some if any moves.
 
     Flow runs from prices of the first kind, through items, to prices of the second. Each search

@@ -1,7 +1,5 @@
 """Edits that put a value in another layout, and a node in another order."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

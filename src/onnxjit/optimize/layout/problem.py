@@ -4,15 +4,12 @@ A *net* is a tensor together with all of its transposes. Its producer and its re
 in some layout, and it costs its weight for every distinct layout beyond the first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from onnxjit.ops.roles import Order, Port
 
-Layout: TypeAlias = tuple[int | None, ...]
+type Layout = tuple[int | None, ...]
 """For each axis of a tensor, which axis of its net it is. None is an axis of size 1."""
 
 COPY = 2**16
@@ -85,7 +82,7 @@ class Net:
         return self.price(terminal.needs(orders) for terminal in self.terminals)
 
 
-Orders: TypeAlias = Mapping[Mover, Order]
+type Orders = Mapping[Mover, Order]
 """A mover that is left out stays as it is."""
 
 

@@ -1,7 +1,5 @@
 """Reading layout problems off a graph. A region is all that movers connect with a Transpose."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

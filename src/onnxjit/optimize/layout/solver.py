@@ -4,8 +4,6 @@ A move proposes one layout to all movers, and a minimum cut decides which of the
 raises the cost, and where only two layouts are in play the result is the optimum.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections import ChainMap, defaultdict

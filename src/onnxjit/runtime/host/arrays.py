@@ -1,7 +1,5 @@
 """Rare numerical operators."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -3,16 +3,14 @@
 What is in a box is never changed, so boxes may share arrays.
 """
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onnxjit import errors
 
-Box: TypeAlias = NDArray[Any]
+type Box = NDArray[Any]
 
 
 def box(value: object) -> Box:

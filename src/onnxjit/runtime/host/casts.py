@@ -1,7 +1,5 @@
 """Conversions between numbers and strings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -30,5 +28,5 @@ def _parse(text: str, whole: bool) -> float:
         if not whole:
             return float(text)
         return int(text if text.strip().lstrip("+-").isdigit() else float(text)) % 2**64
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise errors.InvalidArgument(f"cannot cast {text!r} to a number") from None

@@ -1,7 +1,5 @@
 """Decoding images, with Pillow."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 
@@ -22,6 +20,6 @@ def decode(encoded: NDArray[Any], *, pixel_format: str) -> NDArray[Any]:
     try:
         with Image.open(io.BytesIO(encoded.tobytes())) as image:
             pixels = np.atleast_3d(np.asarray(image.convert("L" if is_gray else "RGB")))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+    except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
         return np.empty((0, 0, 1 if is_gray else 3), np.uint8)
     return pixels[..., ::-1] if pixel_format == "BGR" else pixels

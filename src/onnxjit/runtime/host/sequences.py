@@ -1,7 +1,5 @@
 """Sequences whose length only a run can tell. Each is a box that holds a `Sequence`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Maps, and looking strings up in tables."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Operators on strings."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Splitting strings into tokens, and hashing them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 
