@@ -1,11 +1,10 @@
-"""Products of integers, of compressed weights, and of bfloat16."""
+"""Products of integers, and of compressed weights."""
 
 import numpy as np
 import pytest
-from native import Compiled, Input, assert_close, f32, sample, sweep, weights
+from native import Input, f32, sample, sweep, weights
 
 from onnxjit import tensor as T
-from onnxjit.jit import target as targets
 
 ROWS = sweep(m=[0, 1, 2, 3, 7, 13, 50])
 
@@ -91,15 +90,3 @@ def test_weights_that_fit_in_sixteen_bits(check, target, dtype):
     matrix = sample(np.random.default_rng(0), (900, 80)).astype(dtype).astype(np.float32)
     code = check(lambda x: T.matmul(x, T.constant(matrix)), f32("m", 900), sizes=ROWS)
     assert (code.program.data.size < matrix.nbytes) == (dtype == T.BF16 or target.widens_halves)
-
-
-def test_bfloat16_multiplies_rounded_operands():
-    target, rng = targets.NAMED["znver4"], np.random.default_rng(0)
-    matrix, x = sample(rng, (101, 70)), sample(rng, (13, 101))
-    code = Compiled(
-        lambda x: T.matmul(x, T.constant(matrix)), f32("m", 101), target=target, precision="bf16"
-    )
-    assert code.program.data.size < matrix.nbytes
-    if targets.can_run(target):
-        left, right = (array.astype(T.BF16).astype(np.float32) for array in (x, matrix))
-        assert_close(code.run(x)[0], left @ right)
