@@ -10,6 +10,8 @@ from onnxjit import jit as k
 from onnxjit import tensor as T
 from onnxjit.jit import dots
 from onnxjit.jit import target as targets
+from onnxjit.tensor.core import node
+from onnxjit.tensor.pointwise import Pointwise
 
 ZEN4 = targets.NAMED["znver4"]
 
@@ -41,6 +43,15 @@ def bfloat_target(monkeypatch):
 
 def rounded(array):
     return array.astype(T.BF16).astype(T.F32)
+
+
+def test_rounding_is_to_the_nearest_and_ties_to_even(bfloat_target):
+    def to_bfloat(x):
+        return node(Pointwise("to_bfloat"), [x], x.shape, T.U16)
+
+    near_ties = 1 + np.arange(-600, 601, dtype=T.F32) * 2**-10
+    numbers = np.concatenate([near_ties, -near_ties, [0, np.inf, -np.inf, 3.4e38]], dtype=T.F32)
+    Compiled(to_bfloat, f32("n"), target=bfloat_target).compare(numbers)
 
 
 def test_a_product_multiplies_rounded_operands(bfloat_target):

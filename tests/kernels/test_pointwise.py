@@ -47,7 +47,7 @@ def assert_elements_close(got, want):
 def test_every_function_is_covered():
     assert set().union(
         *FUNCTIONS.values(),
-        {"where", "center", "to_byte", "from_half", "to_half", "decay", "erfp1"},
+        {"where", "center", "to_byte", "from_half", "to_half", "to_bfloat", "decay", "erfp1"},
     ) == set(ON_ARRAYS)
 
 

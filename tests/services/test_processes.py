@@ -99,7 +99,7 @@ def test_children_draw_random_numbers_of_their_own(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_a_session_travels_to_a_pool_of_processes(path, method):
     session = onnxjit.InferenceSession(path)
     feeds, wanted = zip(*map(case, [1, 50, 900]), strict=True)

@@ -11,9 +11,10 @@ from onnxjit.kernels import expr as E
 from onnxjit.kernels.dense import DENSE_KERNELS
 from onnxjit.lower import steps as S
 from onnxjit.lower import tunable
+from onnxjit.lower.attention import lower_attention
 from onnxjit.lower.convolutions import lower_convolution, takes_depthwise_kernel
 from onnxjit.lower.placement import Weights, in_order, machine_dtype, new_buffer, weight_buffer
-from onnxjit.lower.products import lower_attention, lower_matmul
+from onnxjit.lower.products import lower_matmul
 from onnxjit.lower.storage import Storage
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv
