@@ -61,12 +61,12 @@ def walk_tables(forest: Forest, groups: Array) -> WalkTables:
     leaves, branches = len(forest.values), len(forest.children) - len(forest.values)
     leading_to = np.concatenate([np.arange(-leaves - 1, -1), groups.size + 2 * np.arange(branches)])
     column_bits = max(int(forest.columns.max()).bit_length(), 8)
-    links = np.append(leading_to << column_bits | forest.columns, -1 << column_bits)
+    links = np.append(leading_to << column_bits | forest.columns, [-1 << column_bits])
     fits = forest.thresholds.itemsize == 4 and np.abs(links).max() < 2**31
     word = np.uint32 if fits else np.uint64
-    thresholds = np.append(forest.thresholds, np.iinfo(forest.thresholds.dtype).max)
+    thresholds = np.append(forest.thresholds, [np.iinfo(forest.thresholds.dtype).max])
     records = np.stack([thresholds.astype(word), links.astype(word)], 1)
-    roots = np.append(forest.roots, NO_TREE)[groups].ravel()
+    roots = np.append(forest.roots, [NO_TREE])[groups].ravel()
     nodes = np.concatenate([np.arange(leaves), [NO_TREE], roots, forest.children[leaves:].ravel()])
     first = groups[:, 0]
     summary = np.stack([forest.first_targets[first], forest.depths[first]], 1)

@@ -105,7 +105,7 @@ def tree_ensemble_classifier(
     base = _values(attributes, "base_values", T.F64)
     trees = _listed_trees(attributes, "class", len(labels))
     scores = tree_scores(as_rows(x), trees, "SUM", _summed_in(x))
-    scores = _with_base(scores, np.append(base, 0) if len(base) == 1 < len(labels) == 2 else base)
+    scores = _with_base(scores, np.append(base, [0]) if len(base) == 1 < len(labels) == 2 else base)
     weighted = np.unique(trees.weight_targets)
     if len(labels) != 2 or len(weighted) != 1:
         return best_label(scores, labels), T.cast(transform(scores, post_transform), T.F32)
