@@ -1,9 +1,14 @@
+import gc
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+from models import parse
 from services.subjects import (
     PATIENCE,
     in_child,
@@ -35,6 +40,31 @@ def test_threads_go_on_while_one_compiles_the_general_program(last):
             others_are_done.set()
         assert all(run.result() for run in general)
         assert all(callers.map(is_right, [session] * 50, range(1, 1000, 20), [1, None] * 25))
+
+
+def test_quick_runs_of_many_threads_keep_apart():
+    """Without a GIL, their calls overlap anywhere."""
+    session = open_session(parse("m (float[n] x) => (float[n] y) { y = Add(x, x) }"))
+
+    def are_right(size):
+        x = np.full(size, size, np.float32)
+        expected = (x + x).tobytes()
+        return all(session.run(None, {"x": x})[0].tobytes() == expected for _ in range(50_000))
+
+    with ThreadPoolExecutor(3) as callers:
+        assert all(callers.map(are_right, [3, 6, 9]))
+
+
+def test_a_feed_that_is_declined_keeps_no_reference():
+    session = open_session(parse("m (float[n] a, float[n] b) => (float[n] y) { y = Add(a, b) }"))
+    x = np.ones(3, np.float32)
+    session.run(None, {"a": x, "b": x})
+    references = sys.getrefcount(x)
+    assert session.run(None, {"a": x, "b": [1, 2, 3]})[0].tolist() == [2, 3, 4]
+    with suppress(ValueError):
+        session.run(None, {"a": x, "c": x})
+    gc.collect()
+    assert sys.getrefcount(x) == references
 
 
 def test_host_steps_of_different_runs_overlap(hooks):

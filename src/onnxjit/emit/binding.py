@@ -6,6 +6,7 @@ bytes of the frame's status and reported values. It raises what a host step or s
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from onnxjit import jit as k
@@ -15,44 +16,68 @@ from onnxjit.jit import float_mode
 from onnxjit.runtime.frame import MOST_REPORTED, Binding, Frame, Request, Slot, Status
 
 _CONTIGUOUS_AND_ALIGNED = 0x0101
+_HEADER_WORDS = object.__basicsize__ // 8
 _DATA, _RANK, _SIZES, _DTYPE, _FLAGS = 0, 1, 2, 5, 6
 """The words of a NumPy array that follow its object header."""
 
 
 def call(target: k.Target) -> k.Routine:
+    """It does not rely on the GIL, which some builds of Python lack."""
+
     def body(table: k.Pointer, arguments: k.Pointer, count: k.Value) -> k.Pointer:
-        header_words = object.__basicsize__ // 8
-
-        def words_of(array: k.Pointer) -> k.Pointer:
-            return array.pointer_at(header_words + _DATA, k.I64)
-
-        feed = arguments.pointer_at(0, k.I64)
-        with k.when(count > 1):
-            request = words_of(arguments.pointer_at(1, k.I64))
-            k.leave(_Call(words_of(table), header_words, request).run(feed))
-        return _Call(words_of(table), header_words, None).run(feed)
+        binding, feed = _words_of(table), arguments.pointer_at(0, k.I64)
+        call = _Call(binding, None)
+        call.decline_unless(call.has_type(feed, Binding.DICT_TYPE))
+        with k.when(~k.compare_and_swap(call.frame + Frame.BUSY, 0, 1)):
+            k.leave(k.call_for_pointer("PyBool_FromLong", 0))
+        with call.holding(feed):
+            result = k.call_for_pointer(_run(target), binding, arguments, count)
+        k.atomic_store(call.frame + Frame.BUSY, 0)
+        return result
 
     return k.define("call", target, [WORDS, WORDS, k.I64], body, returns=k.PointerTo(k.U8))
+
+
+def _run(target: k.Target) -> k.Routine:
+    """The part of a call that has the frame to itself."""
+
+    def body(binding: k.Pointer, arguments: k.Pointer, count: k.Value) -> k.Pointer:
+        feed = arguments.pointer_at(0, k.I64)
+        with k.when(count > 1):
+            k.leave(_Call(binding, _words_of(arguments.pointer_at(1, k.I64))).run(feed))
+        return _Call(binding, None).run(feed)
+
+    return k.define("run", target, [WORDS, WORDS, k.I64], body, returns=k.PointerTo(k.U8))
+
+
+def _words_of(array: k.Pointer) -> k.Pointer:
+    return array.pointer_at(_HEADER_WORDS + _DATA, k.I64)
 
 
 @dataclass
 class _Call:
     binding: k.Pointer
-    header_words: int
     request: k.Pointer | None
 
     def __post_init__(self) -> None:
         self.frame = self.binding.pointer_at(Binding.FRAME, k.I64)
         self.inputs, self.outputs = self.binding[Binding.INPUTS], self.binding[Binding.OUTPUTS]
 
-    def run(self, feed: k.Pointer) -> k.Pointer:
-        with k.when(self.frame[Frame.BUSY].ne(0)):  # the GIL guards this word
-            k.leave(k.call_for_pointer("PyBool_FromLong", 0))
-        self._read_inputs(feed)
-        self.frame[Frame.BUSY], self.frame[Frame.STATUS] = 1, 0
-        # The feed may change once other threads run.
+    @contextmanager
+    def holding(self, feed: k.Pointer) -> Iterator[None]:
+        """Other threads may change the feed. What it lacks is held as null."""
         for _, slot in self._slots(0, self.inputs):
-            k.call("Py_IncRef", slot.pointer_at(Slot.HELD, k.U8))
+            item = k.call_for_pointer("PyObject_GetItem", feed, slot.pointer_at(Slot.NAME, k.U8))
+            slot.set_pointer(Slot.HELD, item)
+            with k.when(item.address.eq(0)):
+                k.call("PyErr_Clear")
+        yield
+        for _, slot in self._slots(0, self.inputs):
+            k.call("Py_DecRef", slot.pointer_at(Slot.HELD, k.U8))
+
+    def run(self, feed: k.Pointer) -> k.Pointer:
+        self._read_inputs(feed)
+        self.frame[Frame.STATUS] = 0
         results = k.call_for_pointer("PyList_New", self.outputs)
         self._check_allocated(results)
         self._exchange_settings()
@@ -61,9 +86,6 @@ class _Call:
         self._execute()
         self._exchange_settings()
         self._make_outputs(results, late=True)
-        for _, slot in self._slots(0, self.inputs):
-            k.call("Py_DecRef", slot.pointer_at(Slot.HELD, k.U8))
-        self.frame[Frame.BUSY] = 0
         with k.when(~self._all_is_well()):
             k.call("Py_DecRef", results)
             interpreter.raise_if_python_did(self.frame)
@@ -93,25 +115,23 @@ class _Call:
         k.call("PyEval_RestoreThread", thread)
 
     def _read_inputs(self, feed: k.Pointer) -> None:
-        self._decline_unless(self._has_type(feed, Binding.DICT_TYPE))
-        self._decline_unless(k.call_for(k.I64, "PyDict_Size", feed).eq(self.inputs))
+        self.decline_unless(k.call_for(k.I64, "PyDict_Size", feed).eq(self.inputs))
         for _, slot in self._slots(0, self.inputs):
-            array = k.call_for_pointer("PyDict_GetItem", feed, slot.pointer_at(Slot.NAME, k.U8))
-            self._decline_unless(array.address.ne(0))
-            self._decline_unless(self._has_type(array, Binding.ARRAY_TYPE))
-            fields = array.view(k.I64) + self.header_words
+            array = slot.pointer_at(Slot.HELD, k.U8)
+            self.decline_unless(array.address.ne(0))
+            self.decline_unless(self.has_type(array, Binding.ARRAY_TYPE))
+            fields = array.view(k.I64) + _HEADER_WORDS
             rank, flags = ((fields + word).view(k.I32)[0].to(k.I64) for word in (_RANK, _FLAGS))
             is_plain = (flags & _CONTIGUOUS_AND_ALIGNED).eq(_CONTIGUOUS_AND_ALIGNED)
-            self._decline_unless(is_plain & rank.eq(slot[Slot.RANK]))
+            self.decline_unless(is_plain & rank.eq(slot[Slot.RANK]))
             with k.when(fields[_DTYPE].ne(slot[Slot.DTYPE])):  # an unpickled dtype is a copy
                 dtypes = fields.pointer_at(_DTYPE, k.U8), slot.pointer_at(Slot.DTYPE, k.U8)
                 are_equal = self.binding.pointer_at(Binding.EQUAL_DTYPES, k.U8)
-                self._decline_unless(k.call_for(k.U8, are_equal, *dtypes).ne(0))
+                self.decline_unless(k.call_for(k.U8, are_equal, *dtypes).ne(0))
             port = self.frame + slot[Slot.PORT]
             port[0] = fields[_DATA]
             for axis in k.loop(rank):
                 port[1 + axis] = fields.pointer_at(_SIZES, k.I64)[axis]
-            slot.set_pointer(Slot.HELD, array)
 
     def _make_outputs(self, results: k.Pointer, *, late: bool) -> None:
         offers_fit = None if late else self._offers_fit()
@@ -123,7 +143,7 @@ class _Call:
                 self._check_allocated(array)
                 with k.when(self._all_is_well()):
                     k.call_for(k.I32, "PyList_SetItem", results, number, array)
-                    data = array.pointer_at(self.header_words + _DATA, k.U8)
+                    data = array.pointer_at(_HEADER_WORDS + _DATA, k.U8)
                     if late:
                         size = k.Variable(item_bytes)
                         for axis in k.loop(slot[Slot.RANK]):
@@ -139,7 +159,7 @@ class _Call:
         for number, slot in self._slots(self.inputs, self.outputs):
             array, _ = self._offer(number)
             with k.when(array.address.ne(0)):
-                sizes = array.pointer_at(self.header_words + _SIZES, k.I64)
+                sizes = array.pointer_at(_HEADER_WORDS + _SIZES, k.I64)
                 for axis in k.loop(slot[Slot.RANK]):
                     fit.value &= sizes[axis].eq(self.frame[slot[Slot.PORT] + 1 + axis])
         return fit.value
@@ -183,15 +203,15 @@ class _Call:
     def _all_is_well(self) -> k.Value:
         return self.frame[Frame.STATUS].eq(0)
 
-    def _has_type(self, item: k.Pointer, kind: Binding) -> k.Value:
-        return item.view(k.I64)[self.header_words - 1].eq(self.binding[kind])
+    def has_type(self, item: k.Pointer, kind: Binding) -> k.Value:
+        return item.view(k.I64)[_HEADER_WORDS - 1].eq(self.binding[kind])
 
     def _check_allocated(self, item: k.Pointer) -> None:
         with k.when(item.address.eq(0)):
             k.call("PyErr_Clear")
             self.frame[Frame.STATUS] = Status.OUT_OF_MEMORY
 
-    def _decline_unless(self, condition: k.Value) -> None:
+    def decline_unless(self, condition: k.Value) -> None:
         with k.when(~condition):
             none = self.binding.pointer_at(Binding.NONE, k.U8)
             k.call("Py_IncRef", none)
