@@ -28,7 +28,6 @@ from fuzzing import cases, seeds
 
 MOST_BYTES = 3 << 30
 """Of address space, on top of what the process starts with."""
-CPU_SECONDS = 20
 WALL_SECONDS = 600
 """Catches deadlocks, which use no CPU time."""
 CASES_OF_A_WORKER = 100
@@ -54,7 +53,7 @@ def serve(connection, parents_end, folder):
         with path.with_suffix(".log").open("w") as log:
             os.dup2(log.fileno(), sys.stderr.fileno())
         signal.alarm(WALL_SECONDS)
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        cases.limit_time()
         if not path.exists():
             path.write_bytes(pickle.dumps(cases.generate(path.stem)))
         case = pickle.loads(path.read_bytes())

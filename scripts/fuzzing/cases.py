@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import signal
 import struct
 import sys
 import tempfile
@@ -20,7 +21,12 @@ from fuzzing import mutations, seeds
 from onnxjit.runtime import program_file
 
 OUTCOMES = ("refused", "bad feed", "ran", "long run")
+CPU_SECONDS = 20
 _MAY_RUN_LONG = "This run may have been asked for much work."
+
+
+def limit_time():
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Case:
 
     def run(self, session, feed):
         if self.may_run_long:
+            limit_time()  # or one feed's long run would count against the next one's compile
             print(_MAY_RUN_LONG, file=sys.stderr, flush=True)
         with suppress(onnxjit.Error):
             session.run(None, feed)
