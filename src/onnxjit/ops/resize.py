@@ -192,17 +192,8 @@ def _to_sizes(x: Tensor, axes: Sequence[int], sizes: Tensor, policy: str) -> lis
     working = blending_type(x.dtype)
     scales = [T.cast(T.from_sizes(n), working) / o for o, n in zip(old, new, strict=True)]
     if policy == "stretch":
-        return list(
-            map(
-                _Stretch,
-                axes,
-                old,
-                new,
-                scales,
-                map(_ratio_between, old, new, strict=True),
-                strict=True,
-            )
-        )
+        ratios = map(_ratio_between, old, new, strict=True)
+        return list(map(_Stretch, axes, old, new, scales, ratios, strict=True))
     scale = functools.reduce(T.minimum if policy == "not_larger" else T.maximum, scales)
     scaled = _whole_parts(T.cast(T.from_sizes(old), working) * scale + 0.5)
     return [_Stretch(*entry, scale, None) for entry in zip(axes, old, scaled, strict=True)]

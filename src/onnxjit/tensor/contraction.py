@@ -181,11 +181,8 @@ def convolve(
     for amount in (*before, *after):
         require(dims.at_most(0, amount), "padding cannot be negative, but is ", amount)
     padded = map(sum, zip(before, x.shape[1:-1], after, strict=True))
-    shape = (
-        x.shape[0],
-        *map(window_count, padded, kernel, strides, dilations, strict=True),
-        filters,
-    )
+    space = map(window_count, padded, kernel, strides, dilations, strict=True)
+    shape = (x.shape[0], *space, filters)
     if 0 in (*shape, *weights.shape):
         return full(shape, 0, x.dtype)
     x = expand(x, (*x.shape[:-1], depth * groups))
