@@ -60,3 +60,10 @@ def test_lstm_is_within_the_rounding_of_eight_bits(shape):
     settings = {"hidden_size": 6, "direction": "bidirectional"}
     model = one_node(MS, "DynamicQuantizeLSTM", inputs, outputs=3, **settings)
     assert_like_ort(*model)
+
+
+def test_a_large_batch_of_a_quantized_lstm_shares_one_scale():
+    scales = coding([0.004], [0], np.int8)
+    x = normal(4, 8, 5) * np.float32([1] * 4 + [0.1] * 4)[:, None]
+    inputs = [x, weights(1, 5, 24), weights(1, 6, 24), *[None] * 5, *scales, *scales]
+    assert_like_ort(*one_node(MS, "DynamicQuantizeLSTM", inputs, outputs=3, hidden_size=6))

@@ -4,20 +4,24 @@ from extensions import Fixed, assert_like_ort, normal, one_node
 from harness import run
 
 from onnxjit import errors
+from onnxjit.graph.load import load
+from onnxjit.graph.specialize import specialized
+from onnxjit.tensor.control import Loop
+from onnxjit.tensor.traversal import walk_block
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BATCH, DEPTH, WIDTH = 3, 4, 5
 
 
-def recurrent(op, *, steps=6, lengths=None, wrap=Fixed, dynamic=2, **attributes):
+def recurrent(op, *, steps=6, batch=BATCH, lengths=None, wrap=Fixed, dynamic=2, **attributes):
     directions = 2 if attributes.get("direction") == "bidirectional" else 1
     rows, states = GATES[op] * WIDTH, 2 if op == "LSTM" else 1
     shapes = (rows, DEPTH), (rows, WIDTH), (2 * rows,)
     inputs = [
-        normal(steps, BATCH, DEPTH),
+        normal(steps, batch, DEPTH),
         *(wrap(normal(directions, *shape) / 2) for shape in shapes),
         None if lengths is None else np.int32(lengths),
-        *(normal(directions, BATCH, WIDTH, seed=seed) for seed in range(states)),
+        *(normal(directions, batch, WIDTH, seed=seed) for seed in range(states)),
         *([wrap(normal(directions, 3 * WIDTH))] if op == "LSTM" else []),
     ]
     attributes |= {"outputs": 1 + states, "hidden_size": WIDTH}
@@ -28,6 +32,23 @@ def recurrent(op, *, steps=6, lengths=None, wrap=Fixed, dynamic=2, **attributes)
 @pytest.mark.parametrize("lengths", [None, [6, 0, 3]])
 def test_both_directions(op, lengths):
     assert_like_ort(*recurrent(op, lengths=lengths, direction="bidirectional"))
+
+
+@pytest.mark.parametrize("op", GATES)
+@pytest.mark.parametrize("dynamic", [0, 2])
+@pytest.mark.parametrize("lengths", [None, [6, 0, 3, 1, 6, 2, 5]])
+def test_a_large_batch_runs_in_halves(op, dynamic, lengths):
+    assert_like_ort(*recurrent(op, batch=7, dynamic=dynamic, lengths=lengths, direction="reverse"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "loops"),
+    [({}, 2), ({"batch": 5}, 1), ({"wrap": np.asarray}, 1), ({"direction": "bidirectional"}, 2)],
+)
+def test_only_one_direction_with_fixed_weights_is_halved(settings, loops):
+    model, _ = recurrent("GRU", **{"batch": 6, "dynamic": 0} | settings)
+    with specialized(load(model.SerializeToString()), None, speculate=True) as traced:
+        assert sum(isinstance(x.op, Loop) for x in walk_block(traced.block)) == loops
 
 
 @pytest.mark.parametrize("op", GATES)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from onnxjit import errors
+from onnxjit import dims, errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape, Size
 from onnxjit.ops.activations import (
@@ -26,6 +26,10 @@ type Activation = Callable[[Tensor], Tensor]
 type Weights = Mapping[str, Tensor]
 type Step = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]]
 """From one step's projected input, the states and the weights, to the next states."""
+
+_LEAST_BATCH_TO_HALVE = 6
+_MOST_WEIGHTS_TO_HALVE = 200_000
+"""Each half reads all of them in every step, so they should stay near its core."""
 
 # Each function, with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -128,11 +132,20 @@ class _Layer:
         for i, (cell, matrix) in enumerate(zip(cells, matrices, strict=True)):
             projected = self.multiply(T.cast(x, matrix.dtype), transposed(matrix)) + cell.bias
             states = [start[i] for start in starts]
-            results.append(_sweep(cell, projected, states, ends, self.backwards[i]))
+            sweep = _sweep_in_halves if self._gains_from_halves(cell, steps) else _sweep
+            results.append(sweep(cell, projected, states, ends, self.backwards[i]))
         outputs, *lasts = zip(*results, strict=True)
         y = _stack(outputs, 1)
         y = T.move_axis(y, 2, 0) if self.layout else y
         return [T.cast(t, x.dtype) for t in (y, *(self._swapped(_stack(s, 0)) for s in lasts))]
+
+    def _gains_from_halves(self, cell: _Cell, steps: Size) -> bool:
+        """Two directions overlap as they are, and a quantized product ties its rows together."""
+        if len(self.backwards) > 1 or self.multiply is not T.matmul or steps in (0, 1):
+            return False
+        weights = cell.weights.values()
+        are_fixed = all(x.is_fixed for x in weights)
+        return are_fixed and sum(dims.typical(x.size) for x in weights) <= _MOST_WEIGHTS_TO_HALVE
 
     def _swapped(self, x: Tensor) -> Tensor:
         return T.move_axis(x, 0, 1) if self.layout else x
@@ -244,9 +257,17 @@ def lstm(
 
 
 def _sweep(
-    cell: _Cell, projected: Tensor, states: Sequence[Tensor], ends: Tensor | None, backward: bool
+    cell: _Cell,
+    projected: Tensor,
+    states: Sequence[Tensor],
+    ends: Tensor | None,
+    backward: bool,
+    first_row: Size = 0,
 ) -> list[Tensor]:
-    """Run one direction. From its entry of `ends` on, a sequence keeps its states and emits 0."""
+    """Run one direction, on as many rows of `projected` as the states have.
+
+    From its entry of `ends` on, a sequence keeps its states and emits 0.
+    """
     steps = projected.shape[0]
     outer = {**cell.weights, "projected": projected} | ({} if ends is None else {"ends": ends})
     passed = {name: tensor for name, tensor in outer.items() if not tensor.is_fixed}
@@ -254,7 +275,8 @@ def _sweep(
     def body(trip: Tensor, old: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
         inner = outer | dict(zip(passed, arguments, strict=True))
         time = steps - 1 - trip if backward else trip
-        new = cell.step(T.take(inner["projected"], time, 0), old, inner)
+        rows = T.narrow(T.take(inner["projected"], time, 0), 0, first_row, states[0].shape[0])
+        new = cell.step(rows, old, inner)
         if ends is None:
             return [T.always(), *new, new[0]]
         running = time < inner["ends"]
@@ -271,6 +293,25 @@ def _sweep(
     if ends is not None:
         lasts = [T.where(ends > 0, last, 0) for last in lasts]
     return [T.narrow(outputs, 0, steps - 1, steps, -1) if backward else outputs, *lasts]
+
+
+def _sweep_in_halves(
+    cell: _Cell, projected: Tensor, states: Sequence[Tensor], ends: Tensor | None, backward: bool
+) -> list[Tensor]:
+    """Independent loops overlap, and then their threads need not exchange anything at each step."""
+
+    def part(first: Size, count: Size, arguments: Sequence[Tensor]) -> list[Tensor]:
+        own = [T.narrow(x, 0, first, count) for x in arguments[1:]]
+        own_ends = None if ends is None else own.pop()
+        return _sweep(cell, arguments[0], own, own_ends, backward, first)
+
+    def halves(arguments: Sequence[Tensor]) -> list[Tensor]:
+        parts = part(0, half, arguments), part(half, batch - half, arguments)
+        return [T.concat(pair, -2) for pair in zip(*parts, strict=True)]
+
+    batch, arguments = projected.shape[1], [projected, *states, *([] if ends is None else [ends])]
+    half, is_large = batch // 2, T.from_sizes(dims.at_most(_LEAST_BATCH_TO_HALVE, batch)) > 0
+    return T.branch(is_large, arguments, halves, partial(part, 0, batch))
 
 
 def _checked_lengths(lengths: Tensor, steps: Size, batch: Size) -> Tensor:
