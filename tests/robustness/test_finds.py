@@ -330,3 +330,19 @@ def test_col2im_compiles_for_the_sides_of_an_image_with_many_axes():
         [y] = session.run(None, {"x": windows, "image": np.full(7, side), "block": np.full(7, 2)})
         assert y.shape == (1, 1, *[side] * 7)
         assert (y.sum(), y.max()) == (windows.size, (side - 1) ** 7)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "SequenceErase(x)",
+        "SequenceLength(x)",
+        "SequenceAt(x, first)",
+        "SequenceInsert(x, x)",
+        "ConcatFromSequence<axis=0>(x)",
+    ],
+)
+def test_a_tensor_is_no_sequence(call):
+    model = parse(f"g (string[5] x) => (y) <int64 first = {{0}}> {{ y = {call} }}")
+    with pytest.raises(errors.InvalidGraph, match="expected a sequence, but got a tensor"):
+        InferenceSession(model.SerializeToString())
