@@ -340,6 +340,7 @@ def test_col2im_compiles_for_the_sides_of_an_image_with_many_axes():
         "SequenceAt(x, first)",
         "SequenceInsert(x, x)",
         "ConcatFromSequence<axis=0>(x)",
+        "SequenceMap<body = b (string[] i) => (o) { o = Identity(i) }>(x)",
     ],
 )
 def test_a_tensor_is_no_sequence(call):

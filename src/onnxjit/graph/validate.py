@@ -106,6 +106,7 @@ class _Types(NamedTuple):
     """All of them, joined."""
     variable: str | None
     """Inputs that share one have the same type."""
+    are_sequences: bool
 
 
 @dataclass(frozen=True)
@@ -158,10 +159,14 @@ class Contract:
     def check_types(self, inputs: Sequence[Value]) -> None:
         """Any width will do where the standard allows a kind of number, such as floats."""
         dtypes: dict[str, T.DType] = {}
-        for position, value in enumerate(inputs):
-            if value is None or not self.input_types:
+        last = len(self.input_types) - 1
+        for position, value in enumerate(inputs if self.input_types else ()):
+            names, variable, are_sequences = self.input_types[min(position, last)]
+            if are_sequences and (value is None or isinstance(value, T.Tensor)):
+                got = "a missing value" if value is None else "a tensor"
+                refuse(f"expected a sequence, but got {got}")
+            if value is None:
                 continue
-            names, variable = self.input_types[min(position, len(self.input_types) - 1)]
             needed, what = _type_word(value)
             if needed not in names:
                 refuse(f"input {position} cannot be {what}")
@@ -218,7 +223,8 @@ def _types_of(formal: OpSchema.FormalParameter, schema: OpSchema) -> _Types:
     names = " ".join(name for twin in twins for name in twin.types)
     is_variable = formal.type_str not in formal.types
     is_shared = is_variable and formal.is_homogeneous and twins[-1].type_str == formal.type_str
-    return _Types(names, formal.type_str if is_shared else None)
+    are_sequences = all(name.startswith("seq(") for name in names.split())
+    return _Types(names, formal.type_str if is_shared else None, are_sequences)
 
 
 @functools.cache

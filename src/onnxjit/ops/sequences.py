@@ -48,7 +48,6 @@ def sequence_construct(*items: Tensor) -> TensorList:
 
 @operator("SequenceLength", since=11, on_host=True)
 def sequence_length(sequence: AnySequence) -> Tensor:
-    _require_sequence(sequence)
     if isinstance(sequence, TensorList):
         return T.from_sizes(len(sequence.items))
     return T.host_call(sequences.length, [sequence.box], [((), T.I64)])[0]
@@ -56,7 +55,6 @@ def sequence_length(sequence: AnySequence) -> Tensor:
 
 @operator("SequenceAt", since=11, on_host=True)
 def sequence_at(sequence: AnySequence, position: Tensor) -> Tensor:
-    _require_sequence(sequence)
     position = scalar(position, "the position")
     if isinstance(sequence, TensorList):
         if position.is_fixed:
@@ -70,7 +68,6 @@ def sequence_at(sequence: AnySequence, position: Tensor) -> Tensor:
 def sequence_insert(
     sequence: AnySequence, item: Tensor, position: Tensor | None = None
 ) -> AnySequence:
-    _require_sequence(sequence)
     content = content_of(sequence)
     _require_dtype(item, content.dtype)
     if isinstance(sequence, TensorList) and (position is None or position.is_fixed):
@@ -87,7 +84,6 @@ def sequence_insert(
 
 @operator("SequenceErase", since=11, on_host=True)
 def sequence_erase(sequence: AnySequence, position: Tensor | None = None) -> AnySequence:
-    _require_sequence(sequence)
     position = T.from_sizes(-1) if position is None else scalar(position, "the position")
     if isinstance(sequence, TensorList) and position.is_fixed:
         index = _index(sequence, position)
@@ -97,7 +93,6 @@ def sequence_erase(sequence: AnySequence, position: Tensor | None = None) -> Any
 
 @operator("ConcatFromSequence", since=11, on_host=True)
 def concat_from_sequence(sequence: AnySequence, *, axis: int, new_axis: int = 0) -> Tensor:
-    _require_sequence(sequence)
     content = content_of(sequence)
     T.require(int(bool(content.outlines)), "the sequence is empty")
     if isinstance(sequence, TensorList):
@@ -197,12 +192,6 @@ def _index(sequence: TensorList, position: Tensor, *, inserting: bool = False) -
         return sequences.checked_position(wanted, len(sequence.items), inserting=inserting)
     except errors.InvalidArgument as failure:
         raise errors.InvalidArgument(f"{current_scope().origin}: {failure}") from None
-
-
-def _require_sequence(value: Value) -> None:
-    kind = "missing value" if value is None else content_of(value).kind
-    message = f"expected a sequence, but got a {kind}"
-    T.require(int(kind in ("seq", "seq_of_maps")), message, error=errors.InvalidGraph)
 
 
 def _require_dtype(item: Tensor, dtype: T.DType) -> None:
