@@ -66,6 +66,15 @@ def test_shapes_that_vary_or_depend_on_data(tmp_path):
         assert_same(got, peer_answers(model, {"x": x}), rtol=1e-3)
 
 
+def test_a_batch_of_sequences(tmp_path):
+    weights = ", ".join(map(str, floats(12)))
+    model = parse(f"""g (float[t, n, 2] x) => (float[t, 1, n, 2] y)
+        <float[1, 6, 2] w = {{{weights}}}> {{ y = GRU<hidden_size = 2>(x, w, w) }}""")
+    inputs = [floats(3, 1, 2), floats(5, 999, 2), floats(2, 7, 2)]
+    for x, got in zip(inputs, answers(model, tmp_path, [[x] for x in inputs]), strict=True):
+        assert_same(got, peer_answers(model, {"x": x}))
+
+
 def test_a_model_without_inputs_draws_new_random_numbers(tmp_path):
     model = parse("g () => (float[8] y) { y = RandomUniform<shape = [8]>() }")
     [first], [second] = answers(model, tmp_path, [[], []])

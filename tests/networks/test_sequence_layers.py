@@ -6,7 +6,7 @@ from harness import run
 from onnxjit import errors
 from onnxjit.graph.load import load
 from onnxjit.graph.specialize import specialized
-from onnxjit.tensor.control import Loop
+from onnxjit.tensor.control import ByRows
 from onnxjit.tensor.traversal import walk_block
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -35,20 +35,23 @@ def test_both_directions(op, lengths):
 
 
 @pytest.mark.parametrize("op", GATES)
-@pytest.mark.parametrize("dynamic", [0, 2])
-@pytest.mark.parametrize("lengths", [None, [6, 0, 3, 1, 6, 2, 5]])
-def test_a_large_batch_runs_in_halves(op, dynamic, lengths):
-    assert_like_ort(*recurrent(op, batch=7, dynamic=dynamic, lengths=lengths, direction="reverse"))
+@pytest.mark.parametrize(("dynamic", "direction"), [(0, "reverse"), (2, "bidirectional")])
+@pytest.mark.parametrize("has_lengths", [False, True])
+def test_a_large_batch(op, dynamic, direction, has_lengths):
+    lengths = np.arange(701) % 7 if has_lengths else None
+    assert_like_ort(
+        *recurrent(op, batch=701, dynamic=dynamic, lengths=lengths, direction=direction)
+    )
 
 
 @pytest.mark.parametrize(
-    ("settings", "loops"),
-    [({}, 2), ({"batch": 5}, 1), ({"wrap": np.asarray}, 1), ({"direction": "bidirectional"}, 2)],
+    ("settings", "has_parts"),
+    [({}, True), ({"batch": 1}, False), ({"steps": 1}, False), ({"wrap": np.asarray}, False)],
 )
-def test_only_one_direction_with_fixed_weights_is_halved(settings, loops):
-    model, _ = recurrent("GRU", **{"batch": 6, "dynamic": 0} | settings)
+def test_only_a_batch_of_sequences_with_fixed_weights_runs_in_parts(settings, has_parts):
+    model, _ = recurrent("GRU", dynamic=0, **settings)
     with specialized(load(model.SerializeToString()), None, speculate=True) as traced:
-        assert sum(isinstance(x.op, Loop) for x in walk_block(traced.block)) == loops
+        assert any(isinstance(x.op, ByRows) for x in walk_block(traced.block)) == has_parts
 
 
 @pytest.mark.parametrize("op", GATES)

@@ -7,6 +7,7 @@ from native import Compiled, f32, sweep
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.emit.deputies import Layout
 from onnxjit.lower.steps import Buffer, Home
 from onnxjit.plan.arena import pack
 from onnxjit.plan.lifetimes import Lifetime
@@ -73,10 +74,12 @@ def test_memory_does_not_grow_over_ten_thousand_calls_of_varying_shapes():
     compiled = Compiled(layers, f32("m", "n"))
     executor, rng = Executor(compiled.program, 1), np.random.default_rng(0)
     [context] = executor._idle
+    layout = compiled.program.data.view(np.int64)
+    cells = layout[layout[Layout.TABLE] // 8 :][: layout[Layout.CELLS]]
 
     def blocks_after(m, n):
         executor.run({"x0": np.ones((m, n), np.float32)})
-        return [context.frame[cell : cell + 2].tolist() for cell in compiled.program.cells]
+        return [context.frame[cell : cell + 2].tolist() for cell in cells]
 
     largest = blocks_after(40, 40)
     assert sum(capacity for _, capacity in largest) > 2 * 40 * 40 * 4

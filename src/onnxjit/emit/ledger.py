@@ -7,6 +7,7 @@ import numpy as np
 from onnxjit import dims, errors
 from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
+from onnxjit.emit.deputies import Layout
 from onnxjit.kernels.base import THREADS, Kernel, emit_kernel
 from onnxjit.lower import steps as S
 from onnxjit.plan.arena import ALIGNMENT
@@ -27,7 +28,7 @@ class Ledger:
         self.counts_work = counts_work
         """Whether the program works out each step's operations and bytes, for profiles."""
         self.frame_words = int(Frame.END)
-        self.cells = [int(Frame.SCRATCH)]
+        self.cells = [int(Frame.SCRATCH), int(Frame.DEPUTIES)]
         self.messages: list[Message] = []
         self.host_steps: list[HostStep] = []
         self.kernel_steps: list[KernelStep] = []
@@ -40,6 +41,8 @@ class Ledger:
         self._data: list[tuple[int, Array]] = []
         self._data_bytes = 0
         self._weight_offsets: dict[S.Buffer, int] = {}
+        self._layout = np.zeros(Layout.SIZE, np.int64)
+        self.add_data(self._layout)
 
     def new_words(self, count: int) -> int:
         self.frame_words += count
@@ -113,6 +116,7 @@ class Ledger:
         return offset
 
     def join_data(self) -> Array:
+        self._layout[:] = self.frame_words, len(self.cells), self.add_table(self.cells)
         data = memory.allocate(self._data_bytes + ALIGNMENT)
         for offset, array in self._data:
             np.copyto(

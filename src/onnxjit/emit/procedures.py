@@ -9,6 +9,7 @@ from onnxjit import jit as k
 from onnxjit.dims import Size, Symbol
 from onnxjit.emit import support
 from onnxjit.emit.frame import FrameCode
+from onnxjit.emit.parts import run_in_parts
 from onnxjit.emit.streams import run_streams
 from onnxjit.kernels.base import THREADS, Kernel
 from onnxjit.lower import steps as S
@@ -31,8 +32,11 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
         *(size for step in launches for size in ledger.work_of(step)),
     ])  # fmt: skip
     # Scratch memory cannot move once streams are running, so their bodies' is set aside here.
-    streamed = (kernel for stage in segment.stages if len(stage) > 1 for kernel in _kernels(stage))
-    _place(frame, segment, words, [*tasks, *streamed])
+    streamed = [step for stage in segment.stages if len(stage) > 1 for step in _all_steps(stage)]
+    for parts in (step for step in streamed if isinstance(step, S.Parts)):
+        [rows] = frame.sizes([parts.all_rows])
+        frame.set_symbols([(parts.rows, rows)], [parts.rows])
+    _place(frame, segment, words, [*tasks, *_kernels(streamed)])
 
     def row_of(launch: S.Launch) -> list[int]:
         return ledger.step_entry(launch, words[counts[launch]], words)
@@ -66,7 +70,8 @@ def _place(
     frame: FrameCode, segment: Segment, size_words: Mapping[Size, int], kernels: Sequence[Kernel]
 ) -> None:
     """Lay out the segment's arena, and find scratch memory for these kernels."""
-    if not segment.allocations and not kernels:
+    has_parts = any(isinstance(step, S.Parts) for step in segment.steps)
+    if not (segment.allocations or kernels or has_parts):
         return
     ledger, table = frame.ledger, []
     places: dict[Hashable, int] = {}
@@ -77,7 +82,7 @@ def _place(
             places[allocation.place] = own
         tenants = allocation.buffer, *allocation.life.heirs
         ledger.buffer_words.update(dict.fromkeys(tenants, places[allocation.place]))
-    scratch: k.Integer = 1  # so that its share tells a worker from the caller
+    scratch: k.Integer = 1  # so that its share tells one thread from another
     for size in frame.sizes(dict.fromkeys(kernel.scratch_bytes() for kernel in kernels)):
         scratch = k.larger(scratch, size)
     share = (k.smaller(scratch, support.MOST_BYTES) + 127) & -128
@@ -95,15 +100,18 @@ def _run_table(frame: FrameCode, table: Sequence[int], first: int) -> None:
     support.stop_if_failed(frame.words)
 
 
-def _kernels(stage: Stage) -> Iterable[Kernel]:
-    steps = (step for member in stage for step in S.with_nested(member.step))
+def _all_steps(stage: Stage) -> Iterable[S.Step]:
+    return (step for member in stage for step in S.with_nested(member.step))
+
+
+def _kernels(steps: Iterable[S.Step]) -> Iterable[Kernel]:
     return dict.fromkeys(step.kernel for step in steps if isinstance(step, S.Launch))
 
 
 def _crew(stage: Stage) -> Size:
     """A thread for each stream, or as many as the widest step can use."""
     streams = len({member.stream for member in stage})
-    widths = dict.fromkeys([streams, *(kernel.tasks() for kernel in _kernels(stage))])
+    widths = dict.fromkeys([streams, *(kernel.tasks() for kernel in _kernels(_all_steps(stage)))])
     return dims.minimum(functools.reduce(dims.maximum, widths), THREADS)
 
 
@@ -115,6 +123,9 @@ def _exchange(frame: FrameCode, step: S.Exchange, known: frozenset[Symbol]) -> N
             _fork(frame, step, known)
         case S.Repeat():
             _repeat(frame, step, known)
+        case S.Parts(body=body):
+            provided = [result.buffer for result in body.results]
+            run_in_parts(frame, step, lambda own: _run(own, body, known | {step.rows}, provided))
         case S.ReadSizes():
             values = frame.address(step.sources[0].buffer, k.I64)
             limits = frame.sizes(symbol.most for symbol in step.defines)
@@ -131,7 +142,16 @@ def _call(
 ) -> None:
     for parameter, argument in zip(procedure.parameters, arguments, strict=True):
         frame.set_address(parameter.buffer, argument)
-    for segment in plan(procedure, known, parallel=frame.ledger.parallel):
+    _run(frame, procedure, known)
+
+
+def _run(
+    frame: FrameCode,
+    procedure: S.Procedure,
+    known: frozenset[Symbol],
+    provided: Sequence[S.Buffer] = (),
+) -> None:
+    for segment in plan(procedure, known, provided, parallel=frame.ledger.parallel):
         run_segment(frame, segment)
 
 

@@ -88,7 +88,6 @@ def emit_program(
         support=support_image(target.baseline, target.is_late_zen),
         data=ledger.join_data(),
         frame_words=ledger.frame_words,
-        cells=tuple(ledger.cells),
         inputs=inputs,
         outputs=tuple(outputs.values()),
         host_steps=tuple(ledger.host_steps),

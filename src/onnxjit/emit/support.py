@@ -4,7 +4,7 @@ from enum import IntEnum
 from functools import cache
 
 from onnxjit import jit as k
-from onnxjit.emit import binding, interpreter, pool, sharing
+from onnxjit.emit import binding, deputies, interpreter, pool, sharing
 from onnxjit.emit.clock import nanoseconds
 from onnxjit.emit.pool import WORDS
 from onnxjit.jit.linker import link
@@ -14,7 +14,7 @@ from onnxjit.runtime.image import Image
 from onnxjit.runtime.memory import HUGE_PAGE
 
 RESERVE, PLACE, RUN_STEPS = "onnxjit_reserve", "onnxjit_place", "onnxjit_run_steps"
-LAUNCH, WORK = "onnxjit_launch", "onnxjit_work"
+LAUNCH, WORK, RELEASE = "onnxjit_launch", "onnxjit_work", "onnxjit_release"
 MOST_BYTES = 1 << 46
 
 _MADV_HUGEPAGE = 14
@@ -34,6 +34,7 @@ class _Step(IntEnum):
 def routines(target: k.Target, releases_x87: bool) -> dict[str, k.Routine]:
     return {
         RESERVE: _reserve(target),
+        RELEASE: deputies.release(target),
         PLACE: _place(target),
         RUN_STEPS: _run_steps(target),
         LAUNCH: pool.launch(target),
@@ -62,7 +63,13 @@ def stop_if_failed(frame: k.Pointer) -> None:
 
 
 def stop_if_interrupted(frame: k.Pointer, share: k.Integer) -> None:
-    """By the cancel word, or by a signal handler that raises. Only the caller's `share` is 0."""
+    """By the cancel word, a failed principal, or a signal handler that raises.
+
+    In a run's own frame, only the caller's `share` is 0.
+    """
+    principal = frame.pointer_at(Frame.PRINCIPAL, k.I64)
+    with k.when(principal.address.ne(0)), k.when(k.atomic_load(principal + Frame.STATUS).ne(0)):
+        fail(frame, Status.CANCELLED)
     with k.when(k.atomic_load(frame.pointer_at(Frame.CANCEL, k.I64)).ne(0)):
         fail(frame, Status.CANCELLED)
     with k.when(k.as_value(share).eq(0)):
@@ -169,10 +176,9 @@ def _run_steps(target: k.Target) -> k.Routine:
 
 
 def _count(tally: k.Pointer, frame: k.Pointer, step: k.Pointer, start: k.Integer) -> None:
-    tally[Tally.NANOSECONDS] += nanoseconds() - start
-    with k.when(tally[Tally.CALLS].eq(0)):
+    """Deputies run the same steps at once."""
+    k.atomic_add(tally + Tally.NANOSECONDS, nanoseconds() - start)
+    with k.when(k.atomic_add(tally + Tally.CALLS, 1).eq(0)):
         tally[Tally.FIRST_START] = start
-    tally[Tally.CALLS] += 1
-    tally[Tally.TASKS] += frame[step[_Step.TASKS]]
-    tally[Tally.OPERATIONS] += frame[step[_Step.OPERATIONS]]
-    tally[Tally.BYTES] += frame[step[_Step.BYTES]]
+    for name in ("TASKS", "OPERATIONS", "BYTES"):
+        k.atomic_add(tally + Tally[name], frame[step[_Step[name]]])

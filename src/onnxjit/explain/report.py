@@ -25,7 +25,7 @@ class Buffer:
 @dataclass(frozen=True)
 class Step:
     kind: str
-    """A family of kernels, or else "Host", "Sizes", "Branch" or "Loop"."""
+    """A family of kernels, or else "Host", "Sizes", "Branch", "Loop" or "Parts"."""
     nodes: list[str]
     operators: str
     result: str

@@ -18,7 +18,7 @@ from onnxjit.lower.products import lower_matmul
 from onnxjit.lower.storage import Storage
 from onnxjit.tensor import Block, Tensor
 from onnxjit.tensor.contraction import Contraction, Conv
-from onnxjit.tensor.control import Branch, Compound, HostCall, Loop, Result, TensorType
+from onnxjit.tensor.control import Branch, ByRows, Compound, HostCall, Loop, Result, TensorType
 from onnxjit.tensor.core import Parameter
 from onnxjit.tensor.measure import Measure
 from onnxjit.tensor.movement import Concat, Pad
@@ -35,10 +35,8 @@ _CHEAP_SCALAR = 64
 _WIDELY_BROADCAST = 64
 
 
-def lower_block(
-    block: Block, weights: Weights, target: Target, tuner: Tuner, outer_checks: Sequence[Check] = ()
-) -> S.Procedure:
-    return Lowering(block, weights, target, tuner, (*outer_checks, *block.checks)).procedure()
+def lower_block(block: Block, weights: Weights, target: Target, tuner: Tuner) -> S.Procedure:
+    return Lowering(block, weights, target, tuner, block.checks).procedure()
 
 
 class Lowering:
@@ -53,7 +51,8 @@ class Lowering:
         self.storage = Storage(self.graph, self.groups, weights, tuner, checks)
         self.compounds: dict[Tensor, list[S.Buffer]] = {}
 
-    def procedure(self) -> S.Procedure:
+    def procedure(self, *, results_may_share: bool = False) -> S.Procedure:
+        """Results that will only be copied need no buffers of their own."""
         storage = self.storage
         for result in self.block.results:
             if result.is_fixed:  # Computing its parts first could take long, and be in vain.
@@ -70,7 +69,8 @@ class Lowering:
                     self._group(self.groups[tensor])
             elif not is_expression(tensor) and not isinstance(tensor.op, Contraction | Parameter):
                 self._opaque(tensor)
-        return S.Procedure(parameters, storage.steps, self._results(), self.block.checks)
+        results = self._results(results_may_share)
+        return S.Procedure(parameters, storage.steps, results, self.block.checks)
 
     def _fuse(self) -> tuple[dict[Tensor, Group], dict[Group, AttentionGroups]]:
         groups = find_groups(self.graph)
@@ -160,30 +160,36 @@ class Lowering:
         return buffers
 
     def _exchange(self, op: Compound, origin: str, sources: list[S.Dense]) -> S.Exchange:
-        results = [S.Dense(S.Buffer(S.Home.GIVEN, each.nbytes), *each) for each in op.types]
+        home = S.Home.ARENA if isinstance(op, ByRows) else S.Home.GIVEN
+        results = [S.Dense(S.Buffer(home, each.nbytes), *each) for each in op.types]
         common = origin, sources, results, op.defines
         storage = self.storage
 
         def lower(block: Block) -> S.Procedure:
-            return lower_block(block, storage.weights, self.target, storage.tuner, storage.checks)
+            checks = *storage.checks, *block.checks
+            inner = Lowering(block, storage.weights, self.target, storage.tuner, checks)
+            return inner.procedure(results_may_share=isinstance(op, Loop))
 
         if isinstance(op, Branch):
             return S.Fork(*common, lower(op.if_true), lower(op.if_false))
         if isinstance(op, Loop):
             return S.Repeat(*common, lower(op.body), op.states)
+        if isinstance(op, ByRows):
+            return S.Parts(*common, lower(op.body), op.rows)
         assert isinstance(op, HostCall)
         return S.CallHost(*common, op)
 
-    def _results(self) -> list[S.Dense]:
-        results: dict[S.Buffer, S.Dense] = {}
+    def _results(self, may_share: bool) -> list[S.Dense]:
+        results: list[S.Dense] = []
+        taken: set[S.Buffer] = set()
         for tensor in self.block.results:
             result = self.storage.dense(tensor)
             buffer = result.buffer
-            if (
-                buffer.home is not S.Home.ARENA
-                or buffer.nbytes != result.nbytes
-                or buffer in results
-            ):
+            is_own = buffer.home is S.Home.ARENA and buffer not in taken
+            # A loop writes its next states over the buffers that its body is given.
+            is_fit = buffer.home is not S.Home.GIVEN if may_share else is_own
+            if not is_fit or buffer.nbytes != result.nbytes:
                 buffer = self.storage.compute(tensor, Demand.DENSE).buffer
-            results[buffer] = S.Dense(buffer, tensor.shape, tensor.dtype)
-        return list(results.values())
+            taken.add(buffer)
+            results.append(S.Dense(buffer, tensor.shape, tensor.dtype))
+        return results

@@ -56,7 +56,7 @@ class Dense:
 
 @dataclass(eq=False)
 class Procedure:
-    """A lowered block. Each result has a buffer of its own."""
+    """A lowered block. Each result has a buffer of its own, but for those of a loop's body."""
 
     parameters: list[Dense]
     steps: list[Step]
@@ -132,13 +132,29 @@ class Repeat(Exchange):
     states: int
 
 
+@dataclass(eq=False)
+class Parts(Exchange):
+    """See `tensor.control.ByRows`. Its results lie in the arena, and the body writes to them."""
+
+    body: Procedure
+    rows: Symbol
+
+    @property
+    def all_rows(self) -> Size:
+        return self.sources[0].shape[0]
+
+    @property
+    def buffers(self) -> Iterable[Buffer]:
+        return (array.buffer for array in (*self.sources, *self.results))
+
+
 Step = Launch | Exchange
 
 
 def bodies_of(step: Step) -> tuple[Procedure, ...]:
     if isinstance(step, Fork):
         return step.if_true, step.if_false
-    return (step.body,) if isinstance(step, Repeat) else ()
+    return (step.body,) if isinstance(step, Repeat | Parts) else ()
 
 
 def with_nested(step: Step) -> Iterator[Step]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from onnxjit import dims, errors
+from onnxjit import errors
 from onnxjit import tensor as T
 from onnxjit.dims import Shape, Size
 from onnxjit.ops.activations import (
@@ -26,10 +26,6 @@ type Activation = Callable[[Tensor], Tensor]
 type Weights = Mapping[str, Tensor]
 type Step = Callable[[Tensor, Sequence[Tensor], Weights], Sequence[Tensor]]
 """From one step's projected input, the states and the weights, to the next states."""
-
-_LEAST_BATCH_TO_HALVE = 6
-_MOST_WEIGHTS_TO_HALVE = 200_000
-"""Each half reads all of them in every step, so they should stay near its core."""
 
 # Each function, with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -122,33 +118,42 @@ class _Layer:
     ) -> list[Tensor]:
         """The hidden states of all steps, then the last value of each state."""
         require_rank(x, 3, "X")
-        x, initial = self._swapped(x), [None if s is None else self._swapped(s) for s in initial]
-        steps, batch, depth = x.shape
+        x, directions = self._batch_first(x), len(cells)
+        (batch, steps, depth), width = x.shape, cells[0].weights["r"].shape[0]
         matrices = self.per_direction(w, "W", (cells[0].bias.size, depth), x)
-        shape = (batch, cells[0].weights["r"].shape[0])
-        starts = [self.per_direction(state, "an initial state", shape, x) for state in initial]
-        ends = None if lengths is None else _checked_lengths(lengths, steps, batch)
-        results = []
-        for i, (cell, matrix) in enumerate(zip(cells, matrices, strict=True)):
-            projected = self.multiply(T.cast(x, matrix.dtype), transposed(matrix)) + cell.bias
-            states = [start[i] for start in starts]
-            sweep = _sweep_in_halves if self._gains_from_halves(cell, steps) else _sweep
-            results.append(sweep(cell, projected, states, ends, self.backwards[i]))
-        outputs, *lasts = zip(*results, strict=True)
-        y = _stack(outputs, 1)
-        y = T.move_axis(y, 2, 0) if self.layout else y
-        return [T.cast(t, x.dtype) for t in (y, *(self._swapped(_stack(s, 0)) for s in lasts))]
+        given = {"x": T.cast(x, matrices[0].dtype)}
+        for number, state in enumerate(initial):
+            if state is not None:
+                shape = (batch, directions, width) if self.layout else (directions, batch, width)
+                state = self._batch_first(require_shape(state, shape, "an initial state"))
+                given[f"state {number}"] = T.cast(state, matrices[0].dtype)
+        if lengths is not None:
+            given["ends"] = _checked_lengths(lengths, steps, batch)
 
-    def _gains_from_halves(self, cell: _Cell, steps: Size) -> bool:
-        """Two directions overlap as they are, and a quantized product ties its rows together."""
-        if len(self.backwards) > 1 or self.multiply is not T.matmul or steps in (0, 1):
-            return False
-        weights = cell.weights.values()
-        are_fixed = all(x.is_fixed for x in weights)
-        return are_fixed and sum(dims.typical(x.size) for x in weights) <= _MOST_WEIGHTS_TO_HALVE
+        def sweep(arguments: Sequence[Tensor]) -> list[Tensor]:
+            own = dict(zip(given, arguments, strict=True))
+            in_time = T.move_axis(own["x"], 0, 1)
+            zeros = T.full((in_time.shape[1], directions, width), 0, in_time.dtype)
+            starts = [own.get(f"state {number}", zeros) for number in range(len(initial))]
+            results = []
+            for i, (cell, matrix) in enumerate(zip(cells, matrices, strict=True)):
+                projected = self.multiply(in_time, transposed(matrix)) + cell.bias
+                states = [T.take(start, T.constant(i), 1) for start in starts]
+                results.append(_sweep(cell, projected, states, own.get("ends"), self.backwards[i]))
+            y, *lasts = (_stack(each, -2) for each in zip(*results, strict=True))
+            return [T.move_axis(y, 0, 1), *lasts]
 
-    def _swapped(self, x: Tensor) -> Tensor:
-        return T.move_axis(x, 0, 1) if self.layout else x
+        weights = (x for cell in cells for x in (cell.bias, *cell.weights.values(), *matrices))
+        # A quantized product ties its rows together.
+        has_parts = self.multiply is T.matmul and all(x.is_fixed for x in weights) and steps != 1
+        arguments = list(given.values())
+        y, *lasts = T.by_rows(arguments, sweep) if has_parts else sweep(arguments)
+        y = y if self.layout else T.move_axis(y, 0, 2)
+        return [T.cast(t, x.dtype) for t in (y, *map(self._batch_first, lasts))]
+
+    def _batch_first(self, x: Tensor) -> Tensor:
+        """Or back again."""
+        return x if self.layout else T.move_axis(x, 0, 1)
 
 
 @operator("RNN", since=7)
@@ -257,17 +262,9 @@ def lstm(
 
 
 def _sweep(
-    cell: _Cell,
-    projected: Tensor,
-    states: Sequence[Tensor],
-    ends: Tensor | None,
-    backward: bool,
-    first_row: Size = 0,
+    cell: _Cell, projected: Tensor, states: Sequence[Tensor], ends: Tensor | None, backward: bool
 ) -> list[Tensor]:
-    """Run one direction, on as many rows of `projected` as the states have.
-
-    From its entry of `ends` on, a sequence keeps its states and emits 0.
-    """
+    """Run one direction. From its entry of `ends` on, a sequence keeps its states and emits 0."""
     steps = projected.shape[0]
     outer = {**cell.weights, "projected": projected} | ({} if ends is None else {"ends": ends})
     passed = {name: tensor for name, tensor in outer.items() if not tensor.is_fixed}
@@ -275,8 +272,7 @@ def _sweep(
     def body(trip: Tensor, old: Sequence[Tensor], arguments: Sequence[Tensor]) -> list[Tensor]:
         inner = outer | dict(zip(passed, arguments, strict=True))
         time = steps - 1 - trip if backward else trip
-        rows = T.narrow(T.take(inner["projected"], time, 0), 0, first_row, states[0].shape[0])
-        new = cell.step(rows, old, inner)
+        new = cell.step(T.take(inner["projected"], time, 0), old, inner)
         if ends is None:
             return [T.always(), *new, new[0]]
         running = time < inner["ends"]
@@ -293,25 +289,6 @@ def _sweep(
     if ends is not None:
         lasts = [T.where(ends > 0, last, 0) for last in lasts]
     return [T.narrow(outputs, 0, steps - 1, steps, -1) if backward else outputs, *lasts]
-
-
-def _sweep_in_halves(
-    cell: _Cell, projected: Tensor, states: Sequence[Tensor], ends: Tensor | None, backward: bool
-) -> list[Tensor]:
-    """Independent loops overlap, and then their threads need not exchange anything at each step."""
-
-    def part(first: Size, count: Size, arguments: Sequence[Tensor]) -> list[Tensor]:
-        own = [T.narrow(x, 0, first, count) for x in arguments[1:]]
-        own_ends = None if ends is None else own.pop()
-        return _sweep(cell, arguments[0], own, own_ends, backward, first)
-
-    def halves(arguments: Sequence[Tensor]) -> list[Tensor]:
-        parts = part(0, half, arguments), part(half, batch - half, arguments)
-        return [T.concat(pair, -2) for pair in zip(*parts, strict=True)]
-
-    batch, arguments = projected.shape[1], [projected, *states, *([] if ends is None else [ends])]
-    half, is_large = batch // 2, T.from_sizes(dims.at_most(_LEAST_BATCH_TO_HALVE, batch)) > 0
-    return T.branch(is_large, arguments, halves, partial(part, 0, batch))
 
 
 def _checked_lengths(lengths: Tensor, steps: Size, batch: Size) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from onnxjit import dims
 from onnxjit.dims import Symbol
-from onnxjit.lower.steps import Buffer, CallHost, Launch, Procedure, Step
+from onnxjit.lower.steps import Buffer, CallHost, Home, Launch, Procedure, Step
 from onnxjit.plan.accesses import prerequisites, symbols_used
 from onnxjit.plan.arena import Allocation, pack
 from onnxjit.plan.lifetimes import lifetimes
@@ -36,7 +36,7 @@ def plan(
     parallel: bool = False,
 ) -> list[Segment]:
     """`provided` are results for which the caller has memory."""
-    results = [result.buffer for result in procedure.results]
+    results = [r.buffer for r in procedure.results if r.buffer.home is not Home.WEIGHT]
     cut, overlap = (_cut_late, overlap_branches) if parallel else (_cut_at_once, overlap_loops)
     staged: list[list[Stage]] = []
     needed_later = set(results)

@@ -6,7 +6,7 @@ A step is often too small to divide among threads, but a whole branch or loop is
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxjit.lower.steps import CallHost, Launch, Repeat, Step, with_nested
+from onnxjit.lower.steps import CallHost, Launch, Parts, Repeat, Step, with_nested
 from onnxjit.plan.accesses import prerequisites
 
 MOST_STREAMS = 16
@@ -144,6 +144,10 @@ def _may_overlap(step: Step) -> bool:
 
 
 def _is_plain_loop(step: Step) -> bool:
+    """Or parts that hold one. Parts that hold several overlap those instead."""
+    if isinstance(step, Parts):
+        exchanges = [inner for inner in step.body.steps if not isinstance(inner, Launch)]
+        return len(exchanges) == 1 and _is_plain_loop(exchanges[0])
     if not isinstance(step, Repeat) or step.defines:
         return False
     return all(isinstance(inner, Launch) for inner in step.body.steps)

@@ -10,7 +10,7 @@ from onnxjit.graph.order import Scheduler, subgraphs_of
 from onnxjit.optimize.editor import Editor
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Contraction
-from onnxjit.tensor.control import Loop
+from onnxjit.tensor.control import ByRows, Loop
 from onnxjit.tensor.core import Sizes
 from onnxjit.tensor.pointwise import Pointwise
 from onnxjit.tensor.reduction import Reduce
@@ -102,6 +102,8 @@ def _operations(tensor: Tensor) -> int:
             return dims.typical(tensor.sources[0].size)
         case Loop(body=body):
             return _TYPICAL_TRIPS * sum(map(_operations, walk_block(body)))
+        case ByRows(body=body):
+            return sum(map(_operations, walk_block(body)))
         case Pointwise():
             return size
     return 0

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from onnxjit.runtime import memory
 from onnxjit.runtime.frame import Binding, Frame, Slot
-from onnxjit.runtime.image import LoadedImage, libc
+from onnxjit.runtime.image import LoadedImage
 from onnxjit.runtime.program import Port, Program
 from onnxjit.runtime.threads import ThreadPool
 
@@ -37,6 +37,7 @@ _new_builtin = ctypes.PYFUNCTYPE(
 _capsule_pointer = ctypes.PYFUNCTYPE(
     ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
 )(("PyCapsule_GetPointer", ctypes.pythonapi))
+_OnFrame = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _method_defs: dict[int, _MethodDef] = {}
 
 
@@ -98,14 +99,12 @@ def bind(
         slot[Slot.DTYPE], slot[Slot.RANK], slot[Slot.PORT] = id(dtype), port.rank, port.word
         slot[Slot.LATE_ITEM_BYTES] = dtype.itemsize * port.is_late
     table.referents = (program, code, frame, names, dtypes)
-    weakref.finalize(table, release_memory, frame, program.cells).atexit = False
+    weakref.finalize(table, _release, frame, program, pool).atexit = False
     entry = pool.support.exports["onnxjit_call"]
     definition = _method_defs.setdefault(entry, _MethodDef(b"run", entry, _METH_FASTCALL, None))
     return _new_builtin(ctypes.addressof(definition), table, None)  # type: ignore[no-any-return]
 
 
-def release_memory(frame: NDArray[np.int64], cells: Sequence[int]) -> None:
-    for cell in cells:
-        libc.free(ctypes.c_void_p(int(frame[cell])))
-        frame[cell : cell + 2] = 0
-    frame[Frame.SCRATCH_SHARE] = 0
+def _release(frame: NDArray[np.int64], program: Program, pool: ThreadPool) -> None:
+    """The program's data must outlive this, since it says what the frame owns."""
+    _OnFrame(pool.support.exports["onnxjit_release"])(frame.ctypes.data)

@@ -36,6 +36,8 @@ class Frame(IntEnum):
     FLUSHES_DENORMALS = 28
     ADDED_MODE = 29
     """The bits that this run has set in its caller's floating-point mode."""
+    DEPUTIES = 30
+    """A cell of frames for other threads, and how many; see `emit.deputies`."""
     ENTROPY = 32
     BUSY = 33
     COUNTDOWN = 34
@@ -46,7 +48,9 @@ class Frame(IntEnum):
     """The time of that call, or 0 before a run's first."""
     RAISED = 37
     """The type of an exception or 0, then its value and its traceback."""
-    END = 40
+    PRINCIPAL = 40
+    """In a deputy, the frame that it works for; else 0."""
+    END = 41
 
 
 class Status(IntEnum):

@@ -75,7 +75,6 @@ class Program:
     """The thread pool, the allocator and the Python entry point: the same for every model."""
     data: NDArray[np.uint8]
     frame_words: int
-    cells: tuple[int, ...]
     inputs: Mapping[str, Port]
     outputs: tuple[Port, ...]
     host_steps: tuple[HostStep, ...]

@@ -1,7 +1,7 @@
 """Lazy tensors over a few primitives. Operators are written with these functions."""
 
 from onnxjit.tensor.contraction import convolve, matmul, window_count
-from onnxjit.tensor.control import always, branch, entropy, host_call, loop
+from onnxjit.tensor.control import always, branch, by_rows, entropy, host_call, loop
 from onnxjit.tensor.core import (
     Operand,
     Tensor,
@@ -124,6 +124,7 @@ __all__ = [
     "bounded",
     "branch",
     "broadcast_shapes",
+    "by_rows",
     "cast",
     "ceil",
     "center",

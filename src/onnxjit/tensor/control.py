@@ -1,4 +1,4 @@
-"""Primitives with several results: branches, loops and steps that run in Python.
+"""Primitives with several results: branches, loops, parts and steps that run in Python.
 
 Each is one tensor without elements, from which `Result` tensors take the results. A result's
 size that differs from run to run is a symbol in the primitive's `defines`.
@@ -31,6 +31,8 @@ from onnxjit.tensor.scope import Block, Check, current_scope, fresh_symbol, nest
 from onnxjit.tensor.traversal import evaluate
 
 type BlockFunction = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+_TYPICAL_ROWS = 24
 
 SIZE_ERRORS = (errors.Fail, errors.InvalidArgument)
 """What tracing raises for a valid graph that cannot work on the sizes that it is given."""
@@ -111,6 +113,23 @@ class Loop(Compound):
             for shape, dtype in self.types[self.states :]
         ]
         return self.define_sizes(at, [*states, *stacks])
+
+
+@dataclass(frozen=True, eq=False)
+class ByRows(Compound):
+    """A block that treats each row of its sources alone, and so may be given any part of them.
+
+    `rows` is the first size of all its parameters and results.
+    """
+
+    body: Block
+    rows: Symbol
+
+    def with_blocks(self, change: Callable[[Block], Block]) -> ByRows:
+        return replace(self, body=change(self.body))
+
+    def evaluate(self, at: Evaluation, /, *sources: Array) -> Sequence[Array]:
+        return evaluate(self.body, sources, at.values | {self.rows: len(sources[0])})
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,6 +234,17 @@ def loop(
     ])  # fmt: skip
     op = Loop((*carried, *stacks), (*varying, *more), block, len(states))
     return results_of(op, [reshape(trips, ()), reshape(start, ()), *states, *arguments])
+
+
+def by_rows(arguments: Sequence[Tensor], function: BlockFunction) -> list[Tensor]:
+    """See `ByRows`. No size of the function's results may depend on data."""
+    all_rows = arguments[0].shape[0]
+    if all_rows in (0, 1):
+        return list(function(arguments))
+    rows = fresh_symbol(0, all_rows, min(dims.typical(all_rows), _TYPICAL_ROWS))
+    body = _trace(function, (), [TensorType((rows, *x.shape[1:]), x.dtype) for x in arguments])
+    types = tuple(TensorType((all_rows, *y.shape[1:]), y.dtype) for y in body.results)
+    return results_of(ByRows(types, (), body, rows), arguments)
 
 
 def always() -> Tensor:

@@ -12,7 +12,7 @@ from onnxjit.emit.library.constants import Constants
 from onnxjit.emit.library.interface import Argument, Interface
 from onnxjit.emit.library.messages import Messages
 from onnxjit.emit.pool import WORDS
-from onnxjit.emit.support import WORK, stop_if_failed
+from onnxjit.emit.support import RELEASE, WORK, stop_if_failed
 from onnxjit.jit import features
 from onnxjit.jit.shared import address_of
 from onnxjit.runtime.frame import Frame
@@ -80,8 +80,9 @@ class Api:
         with k.when(frame.address.eq(0)):
             k.leave()
         workers.stop(frame, frame + self._roster)
+        k.call(RELEASE, frame)
         results = (result.cell(turn) for result in self._results for turn in (0, 1))
-        for cell in (*self._program.cells, *results, self._message):
+        for cell in (*results, self._message):
             k.call("free", frame.pointer_at(cell, k.U8))
         k.call("free", frame)
 
