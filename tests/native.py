@@ -119,6 +119,11 @@ class Compiled:
         """The class of each launch's kernel, in order."""
         return [step.kernel.rpartition("_")[0] for step in self.program.kernel_steps]
 
+    @property
+    def families(self):
+        """The same, but that a shallow product counts as any other."""
+        return [kernel.removeprefix("Shallow") for kernel in self.kernels]
+
     def samples(self, seed=0, **sizes):
         rng = np.random.default_rng(seed)
         return [sample(rng, [sizes.get(s, s) for s in shape], t) for shape, t in self.inputs]

@@ -36,7 +36,7 @@ def test_few_columns_are_sums_along_the_depth(columns, kernel):
         return T.matmul(x, weights(40, columns)), T.convolve(x, weights(7, 40, columns), **settings)
 
     code = Compiled(layers, f32(2, "n", 40))
-    assert set(code.kernels) == {kernel}
+    assert set(code.families) == {kernel}
     for length in (2, 21):
         code.compare(*code.samples(n=length))
 

@@ -10,7 +10,7 @@ from onnxjit import tensor as T
 def kernels(function, *inputs):
     compiled = Compiled(function, *inputs, speculate=True)
     compiled.compare(*compiled.samples(b=2, n=19))
-    return [kernel.removeprefix("Shallow") for kernel in compiled.kernels]
+    return compiled.families
 
 
 def gelu(x):

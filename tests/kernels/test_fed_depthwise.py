@@ -32,7 +32,7 @@ def test_windows(check, monkeypatch, settings):
     monkeypatch.setattr(fed_depthwise, "_WINDOW_BYTES", 16 << 10)
     sizes = [*sweep(b=[1, 3], h=[3, 17, 130], w=[3, 13]), {"b": 2, "h": 45, "w": 101}]
     code = check(lambda x: depthwise(expand(x), **settings), IMAGES, sizes=sizes)
-    assert code.kernels == ["Gemm", "FedDepthwise"]
+    assert code.families == ["Gemm", "FedDepthwise"]
 
 
 def test_a_shallow_feeder(check):
@@ -46,7 +46,7 @@ def test_a_shallow_feeder(check):
 
 def test_a_large_image_with_a_strided_feeder(check):
     def block(x):
-        return depthwise(convolve(x, weights(3, 3, 16, 44), stride=2, pad=1), pad=1)
+        return depthwise(convolve(x, weights(4, 4, 16, 44), stride=2, pad=1), pad=1)
 
     sizes = sweep(b=[0, 1], h=[9, 330], w=[199])
     assert check(block, IMAGES, sizes=sizes).kernels == ["Gemm", "FedDepthwise"]
@@ -68,4 +68,4 @@ def test_an_input_that_must_be_whole(block):
 
 def test_a_small_image_is_left_alone():
     code = Compiled(lambda x: depthwise(expand(x)), f32("b", 28, 28, 16))
-    assert code.kernels == ["Gemm", "Depthwise"]
+    assert code.families == ["Gemm", "Depthwise"]

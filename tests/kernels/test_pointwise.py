@@ -116,3 +116,11 @@ def test_rounding_to_bytes(check, dtype):
     steps = np.concatenate([extremes(T.F32), np.arange(-600, 600, 0.5), [2**22, -(2**23), -2e7]])
     feed = [side.ravel() for side in np.meshgrid(steps.astype(T.F32), extremes(dtype))]
     check(T.to_byte, Input(("n",)), Input(("n",), dtype), feeds=[feed])
+
+
+@pytest.mark.parametrize("dtype", [T.F32, T.F64, T.I8, T.I16, T.BOOL])
+def test_rows_whose_tails_are_known(check, dtype):
+    def rows(x):
+        return [T.cast(T.narrow(x, 1, 0, length), dtype) for length in (3, 5, 6, 7, 11, 29, 31)]
+
+    check(rows, Input(("n", 32), T.I32), sizes=[{"n": 1}, {"n": 9}])

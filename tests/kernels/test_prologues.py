@@ -22,7 +22,7 @@ def images(channels):
 def test_a_gate_needs_no_pass_of_its_own(check, channels, stride):
     sizes = sweep(b=[0, 1, 3], h=[1, 9], w=[1, 5, 40])
     code = check(lambda x, g: convolved(x * g, 19, stride=stride), *images(channels), sizes=sizes)
-    assert code.kernels == ["Gemm"]
+    assert code.families == ["Gemm"]
 
 
 def test_the_gated_image_may_also_be_a_residual(check):

@@ -18,6 +18,15 @@ def test_every_height_of_the_last_tile(check):
     assert check(layer, f32(1, "n", "m", 19), sizes=sizes).kernels == ["ShallowGemm"]
 
 
+@pytest.mark.parametrize("columns", [3, 6, 7, 10, 21, 28, 50, 77])
+def test_a_last_panel_that_is_not_full(check, target, columns):
+    def layer(x, y):
+        return T.matmul(x, weights(9, columns)) + weights(columns) + y
+
+    code = check(layer, f32(197, 9), f32(197, columns))
+    assert code.kernels == ["ShallowGemm" if target.has_masks else "Gemm"]
+
+
 def test_a_result_that_replaces_its_residual_adds_it_once(check):
     def residual(x, y):
         kept = T.softmax(y, -1)
@@ -57,7 +66,7 @@ def test_it_rounds_as_the_usual_kernel_does():
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns", "ending"),
-    [(200, 400, 16, abs), (200, 8, 50, abs), (200, 8, COLUMNS, T.tanh), ("n", 8, COLUMNS, abs)],
+    [(200, 400, 16, abs), (200, 8, COLUMNS, T.tanh), ("n", 8, COLUMNS, abs)],
 )
 def test_other_products_share_their_tile(rows, depth, columns, ending):
     assert Compiled(

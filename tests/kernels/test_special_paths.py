@@ -216,7 +216,7 @@ def test_gelu_is_evaluated_at_several_places_at_once(check, spy, kernel):
 def test_cheap_work_is_evaluated_at_one_place(spy, kernel):
     layer, module = LAYERS[kernel]
     calls = spy(module, "abreast")
-    Compiled(lambda x: T.maximum(layer(x), 0), f32(1, "h", "w", 48))
+    assert Compiled(lambda x: T.maximum(layer(x), 0), f32(1, 9, 17, 48)).kernels == [kernel]
     assert {len(values) for _, values in calls} == {1}
 
 

@@ -69,4 +69,4 @@ def test_three_axes_stay_where_no_minimal_filter_applies(filters, settings):
 )
 def test_a_filter_as_wide_as_its_image_reads_it_as_channels(width, padding, kernel):
     code = compiled((2, 90, width, 1), (3, 64, 1, 48), padding=padding)
-    assert code.kernels[-1].removeprefix("Shallow") == kernel
+    assert code.families[-1] == kernel

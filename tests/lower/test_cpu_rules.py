@@ -1,5 +1,6 @@
 """Rewrites of primitives: where each applies, where it must not, and that answers stay the same."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from native import Compiled, Input, f32, weights
 
 from onnxjit import tensor as T
-from onnxjit.lower.rules.algebra import compute_on_the_table
+from onnxjit.lower.rules.algebra import compute_on_the_table, flatten_channels_last
 from onnxjit.lower.rules.approximations import (
     divide_by_multiplying,
     erf_plus_one,
@@ -272,3 +273,31 @@ def test_a_long_reduction_is_not_part_of_a_short_one(pixels, kernels):
         return T.reduce("add", T.reshape(T.reduce("add", x, [0]), [32, 2]), [1])
 
     assert len(checked(function, f32(pixels, 64)).kernels) == kernels
+
+
+def pooled_features(x):
+    """[n, 20, 3, 4], as ONNX has them."""
+    same = {"strides": [1, 1], "dilations": [1, 1], "before": [1, 1], "after": [1, 1]}
+    images = T.permute(T.convolve(x, weights(3, 3, 2, 20), **same), [0, 3, 1, 2])
+    return T.reduce("max", T.reshape(images, (x.shape[0], 20, 3, 2, 4, 2)), [3, 5], keepdims=False)
+
+
+@pytest.mark.parametrize(
+    ("features", "rows", "columns", "count"),
+    [
+        (pooled_features, 1, 10, 1),
+        (lambda x: T.reshape(abs(pooled_features(x)), (x.shape[0], 20, 12)), 1, 10, 1),
+        (pooled_features, 1, 1025, 0),
+        (pooled_features, 20, 10, 0),
+        (lambda x: T.permute(pooled_features(x), [0, 2, 3, 1]), 1, 10, 0),
+        (lambda x: x, 1, 10, 0),
+    ],
+)
+def test_a_classifier_reads_its_images_as_they_lie(features, rows, columns, count):
+    def classify(x):
+        images = features(x)
+        depth = math.prod(images.shape[1:]) // rows
+        return T.matmul(T.reshape(images, (x.shape[0] * rows, depth)), weights(depth, columns))
+
+    code = checked(classify, f32("n", 6, 8, 2), n=3)
+    assert applications(flatten_channels_last, code) == count

@@ -1,7 +1,8 @@
 """Pointers and variables in generated code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from onnxjit.jit.arithmetic import lanes_of
 from onnxjit.jit.builder import at_entry, builder
 from onnxjit.jit.values import (
     BOOL,
@@ -33,9 +34,15 @@ class Lanes:
     mask: Value | None = None
     is_aligned: bool = False
     """A promise that their address is a multiple of their size, which only a GPU needs."""
+    count: int | None = None
+    """If the mask is known to keep this many of the first lanes."""
+
+    @staticmethod
+    def first(count: int, start: Integer, width: int) -> Lanes:
+        return Lanes(start, width, vector(range(width), I32) < count, count=count)
 
     def at(self, start: Integer) -> Lanes:
-        return Lanes(start, self.width, self.mask, self.is_aligned)
+        return replace(self, start=start)
 
     @property
     def positions(self) -> Value:
@@ -81,6 +88,13 @@ class Pointer:
         value = self._to_store(number, lanes.width)
         if lanes.mask is None:
             builder().do(f"store {value}, {self._place(lanes)}")
+        elif lanes.count and builder().target.vector_bytes < 64:
+            # AMD's CPUs take some twenty cycles for a masked store that is not AVX-512's.
+            done = 0
+            while done < lanes.count:
+                piece = 1 << (lanes.count - done).bit_length() - 1
+                part = lanes_of(value, done, piece).to(self.dtype)
+                self[Lanes(lanes.start + done, piece)], done = part, done + piece
         else:
             name = f"llvm.masked.store.{suffix(value)}.p0"
             # Given a truncated value and a mask that it knows to have one lane, LLVM 22 stores

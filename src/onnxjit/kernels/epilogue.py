@@ -45,11 +45,20 @@ class Epilogue:
         return E.cost(self.store.value) < LONG_CHAIN and self._lines.is_single
 
     def emit_from_registers(
-        self, point: Point, sums: Sums, rows: Sequence[k.Integer], first_column: k.Integer
+        self,
+        point: Point,
+        sums: Sums,
+        rows: Sequence[k.Integer],
+        first_column: k.Integer,
+        count: int,
     ) -> None:
-        for vector, totals in enumerate(zip(*sums, strict=True)):
-            lanes = totals[0].lanes
-            columns = point.along(self.column, k.Lanes(first_column + vector * lanes, lanes))
+        """Of the panel's columns, the first `count` are the result's."""
+        width = sums[0][0].lanes
+        for start, totals in zip(range(0, count, width), zip(*sums, strict=True), strict=False):
+            lanes = k.Lanes(first_column + start, width)
+            if count - start < width:
+                lanes = k.Lanes.first(count - start, lanes.start, width)
+            columns = point.along(self.column, lanes)
             columns.hoist(self.store.value, [self.row])
             points = [columns.at({self.row: row}) for row in rows]
             self._store(points, [total.value for total in totals], [self.row])

@@ -77,14 +77,19 @@ class Point:
             rest = one
         if width == 1 and self.loop is not None:
             yield from (self.at({loop: position}) for position in k.loop(start, stop))
-        elif rest == 0 or (width <= one and rest not in _NARROW_VECTORS):
+        elif rest == 0 or (width <= one and not _has_a_known_tail(rest)):
             yield from (
                 self.along(loop, at) for at in k.vectors(start, stop, width, whole=rest == 0)
             )
         else:
             tail = stop - (stop - start) % width
             yield from (self.along(loop, at) for at in k.vectors(start, tail, width, whole=True))
-            yield from self.between(loop, tail, stop, one if width > one else dims.typical(rest))
+            if width > one or rest in _NARROW_VECTORS:
+                narrower = one if width > one else dims.typical(rest)
+                yield from self.between(loop, tail, stop, narrower)
+                return
+            with k.when(tail < stop):
+                yield self.along(loop, k.Lanes.first(dims.typical(rest), tail, width))
 
     def give(self, given: E.Expr, value: k.Value) -> None:
         self._values[given] = value
@@ -353,6 +358,10 @@ class Point:
         self._all_lanes = k.SizeEvaluator(
             lambda s: self.lanes.positions if s is self.loop else first(s)
         )
+
+
+def _has_a_known_tail(rest: Size) -> bool:
+    return rest in _NARROW_VECTORS or (isinstance(rest, int) and k.current_target().has_masks)
 
 
 def _reads_outside_folds(expr: E.Expr, extents: frozenset[Size]) -> bool:

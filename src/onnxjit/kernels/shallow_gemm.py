@@ -3,6 +3,7 @@
 Storing and loading them would add up to a third to its time. In return it compiles its own tile.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxjit import dims
@@ -21,13 +22,15 @@ class ShallowGemm(Gemm):
     @staticmethod
     def can_replace(gemm: Gemm) -> bool:
         depth, epilogue = gemm.tap.extent * gemm.depth.extent, gemm.epilogue
+        columns = epilogue.column.extent
         return (
             gemm.tile.product == Product(k.F32)
             and isinstance(gemm.right, Packed)
             and depth in range(1, _MOST_DEPTH + 1)
             and gemm._is_resident
             and dims.typical(epilogue.row.extent) >= _LEAST_ROWS
-            and epilogue.column.extent % gemm.tile.width == 0
+            and isinstance(columns, int)
+            and (columns % gemm.tile.width == 0 or gemm.tile.target.has_masks)
             and epilogue.is_light
         )
 
@@ -53,4 +56,11 @@ class ShallowGemm(Gemm):
                     tile.product.step(sums, [row + step for row in rows], columns)
             # Past the end, the table repeats the last row.
             numbers = [k.smaller(top + first + n, bottom - 1) for n in range(tile.rows)]
-            self.epilogue.emit_from_registers(point, sums, numbers, panel * tile.width)
+            for count in self._columns_in(panel):
+                self.epilogue.emit_from_registers(point, sums, numbers, panel * tile.width, count)
+
+    def _columns_in(self, panel: k.Integer) -> Iterator[int]:
+        """Emit a branch for a last panel that is not full."""
+        full_panels, rest = divmod(dims.typical(self.epilogue.column.extent), self.tile.width)
+        is_full = k.as_value(panel) < full_panels if full_panels and rest else not rest
+        return (self.tile.width if holds else rest for holds in k.both_ways(is_full))

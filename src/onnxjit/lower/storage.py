@@ -85,7 +85,7 @@ class Storage:
         """Write `tensor` into memory, even if it is there already."""
         if isinstance(tensor.op, Concat) and tensor not in self.placements:
             return self._join(tensor, demand)
-        if self._is_reshaped_copy(tensor):
+        if self._is_reshaped_copy(tensor) or self._is_flattened_fold(tensor, demand):
             # In the shape that it had before, its index needs no division.
             buffer, [before] = new_buffer(tensor), tensor.sources
             self._write(before, in_order(buffer, before.shape), tensor)
@@ -113,6 +113,14 @@ class Storage:
             and base.meets(Demand.ROWS, before.shape)
             and dims.typical(before.shape[-1]) >= _LONG_ROW
         )
+
+    def _is_flattened_fold(self, tensor: Tensor, demand: Demand) -> bool:
+        """As the last pool of a classifier is."""
+        if not isinstance(tensor.op, Reshape) or tensor in self.placements:
+            return False
+        [before] = tensor.sources
+        is_flattened = demand is Demand.ROWS and tensor.rank == 2 < before.rank
+        return is_flattened and bool(E.folds(self.element(before)[2]))
 
     def _join(self, join: Tensor, demand: Demand) -> Placement:
         whole, missing = self.joins.close(join)

@@ -27,6 +27,7 @@ def apply_rules(block: Block, target: Target, precision: Precision) -> Block:
         algebra.one_hot_as_gather,
         algebra.route_to_gathered_matrices,
         algebra.compute_on_the_table,
+        algebra.flatten_channels_last,
         partial(approximations.divide_by_multiplying, approximations.only_approximated(block)),
         approximations.erf_plus_one,
         approximations.exp_below_a_peak,

@@ -6,16 +6,21 @@ import numpy as np
 
 from onnxjit import dims
 from onnxjit import tensor as T
+from onnxjit.fuse.graph import is_expression, typical_size
+from onnxjit.lower.quantized import as_quantized
 from onnxjit.tensor import Tensor
 from onnxjit.tensor.contraction import Conv, MatMul
 from onnxjit.tensor.core import node
 from onnxjit.tensor.indexing import Gather
+from onnxjit.tensor.movement import Reshape
 from onnxjit.tensor.pointwise import Pointwise, is_call
 from onnxjit.tensor.routing import Routes
 from onnxjit.tensor.traversal import evaluate_fixed
 
 _FEW_COLUMNS = 2
 _LONG_ROW = 32
+_NARROW_HEAD = 1024
+"""Beside a product with more columns, transposing its rows costs little."""
 _SMALL_TABLE = 1 << 15
 
 
@@ -93,6 +98,32 @@ def route_to_gathered_matrices(product: Tensor, sources: Sequence[Tensor]) -> Te
     routes = Routes(T.reshape(choices, (count, 1)), table.shape[0])
     sent = routes.send(T.reshape(vectors, (count, matrices.shape[1])))
     return T.reshape(routes.bring_back(routes.multiply(sent, matrices)), product.shape)
+
+
+def flatten_channels_last(product: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
+    """A classifier flattens channel after channel. Its weights can take the images' own order."""
+    if not isinstance(product.op, MatMul) or not isinstance(sources[0].op, Reshape):
+        return None
+    flat, weights = sources
+    is_narrow = weights.rank == 2 and dims.typical(weights.shape[1]) <= _NARROW_HEAD
+    if not (is_narrow and weights.is_fixed and weights.dtype == T.F32) or as_quantized(weights):
+        return None
+    [images] = flat.sources
+    if not _has_channels_first(images) or flat.shape != (images.shape[0], weights.shape[0]):
+        return None
+    by_pixel = T.move_axis(T.reshape(weights, (*images.shape[1:], weights.shape[1])), 0, -2)
+    rows = T.reshape(T.move_axis(images, 1, -1), flat.shape)
+    return node(product.op, [rows, T.reshape(by_pixel, weights.shape)], product.shape, T.F32)
+
+
+def _has_channels_first(images: Tensor) -> bool:
+    """Whether its second axis seems to be a convolution's channels, which lie last in memory."""
+    if images.rank < 3 or not dims.is_static(images.shape[1:]):
+        return False
+    origin = images
+    while is_expression(origin) and origin.sources:
+        origin = max(origin.sources, key=typical_size)
+    return isinstance(origin.op, Conv) and images.shape[1] == origin.shape[-1] != images.shape[-1]
 
 
 def few_columns_as_sums(contraction: Tensor, sources: Sequence[Tensor]) -> Tensor | None:
