@@ -1,6 +1,10 @@
 import numpy as np
+import onnxruntime
 import pytest
 from extensions import MS, Fixed, assert_like_ort, codes, normal, one_node
+from models import assert_same
+
+import onnxjit
 
 
 def coding(scale, zero_point, dtype=np.uint8):
@@ -62,8 +66,16 @@ def test_lstm_is_within_the_rounding_of_eight_bits(shape):
     assert_like_ort(*model)
 
 
-def test_a_large_batch_of_a_quantized_lstm_shares_one_scale():
+@pytest.mark.parametrize("threads", [1, 2, 4])
+def test_a_quantized_lstm_has_one_scale_for_its_input_and_one_for_each_threads_states(threads):
     scales = coding([0.004], [0], np.int8)
     x = normal(4, 8, 5) * np.float32([1] * 4 + [0.1] * 4)[:, None]
     inputs = [x, weights(1, 5, 24), weights(1, 6, 24), *[None] * 5, *scales, *scales]
-    assert_like_ort(*one_node(MS, "DynamicQuantizeLSTM", inputs, outputs=3, hidden_size=6))
+    model, feed = one_node(MS, "DynamicQuantizeLSTM", inputs, outputs=3, dynamic=2, hidden_size=6)
+
+    def answers(engine):
+        options = engine.SessionOptions()
+        options.intra_op_num_threads = threads
+        return engine.InferenceSession(model.SerializeToString(), options).run(None, feed)
+
+    assert_same(answers(onnxjit), answers(onnxruntime), atol=1e-5)

@@ -19,6 +19,7 @@ from onnxjit.ops.activations import (
 )
 from onnxjit.ops.arguments import require_attribute, require_one_of, require_rank, require_shape
 from onnxjit.ops.matrices import transposed
+from onnxjit.ops.quantization import dequantize, dynamic_quantize_linear
 from onnxjit.ops.registry import operator
 from onnxjit.tensor import Tensor
 
@@ -63,8 +64,8 @@ class _Layer:
     direction: str = "forward"
     hidden_size: int | None = None
     layout: int = 0
-    multiply: Callable[[Tensor, Tensor], Tensor] = T.matmul
-    """No attribute: a quantized layer has a product of its own."""
+    is_quantized: bool = False
+    """No attribute: whether the input and the hidden states are rounded to bytes."""
 
     @property
     def backwards(self) -> list[bool]:
@@ -86,6 +87,10 @@ class _Layer:
 
     def clipped(self, x: Tensor) -> Tensor:
         return x if self.clip is None else T.clip(x, -self.clip, self.clip)
+
+    def rounded(self, hidden: Tensor) -> Tensor:
+        """With a scale for each part of the batch, as ONNX Runtime has one for each thread's."""
+        return dequantize(*dynamic_quantize_linear(hidden)) if self.is_quantized else hidden
 
     def per_direction(
         self, x: Tensor | None, what: str, shape: Shape, like: Tensor
@@ -121,35 +126,48 @@ class _Layer:
         x, directions = self._batch_first(x), len(cells)
         (batch, steps, depth), width = x.shape, cells[0].weights["r"].shape[0]
         matrices = self.per_direction(w, "W", (cells[0].bias.size, depth), x)
-        given = {"x": T.cast(x, matrices[0].dtype)}
+        given = self._input_by_rows(T.cast(x, dtype := matrices[0].dtype))
+        shape = (batch, directions, width) if self.layout else (directions, batch, width)
         for number, state in enumerate(initial):
             if state is not None:
-                shape = (batch, directions, width) if self.layout else (directions, batch, width)
-                state = self._batch_first(require_shape(state, shape, "an initial state"))
-                given[f"state {number}"] = T.cast(state, matrices[0].dtype)
+                state = require_shape(state, shape, "an initial state")
+                given[f"state {number}"] = T.cast(self._batch_first(state), dtype)
         if lengths is not None:
             given["ends"] = _checked_lengths(lengths, steps, batch)
 
         def sweep(arguments: Sequence[Tensor]) -> list[Tensor]:
             own = dict(zip(given, arguments, strict=True))
-            in_time = T.move_axis(own["x"], 0, 1)
-            zeros = T.full((in_time.shape[1], directions, width), 0, in_time.dtype)
+            in_time = T.move_axis(self._input_in(own), 0, 1)
+            zeros = T.full((in_time.shape[1], directions, width), 0, dtype)
             starts = [own.get(f"state {number}", zeros) for number in range(len(initial))]
             results = []
             for i, (cell, matrix) in enumerate(zip(cells, matrices, strict=True)):
-                projected = self.multiply(in_time, transposed(matrix)) + cell.bias
+                projected = T.matmul(in_time, transposed(matrix)) + cell.bias
                 states = [T.take(start, T.constant(i), 1) for start in starts]
                 results.append(_sweep(cell, projected, states, own.get("ends"), self.backwards[i]))
             y, *lasts = (_stack(each, -2) for each in zip(*results, strict=True))
             return [T.move_axis(y, 0, 1), *lasts]
 
         weights = (x for cell in cells for x in (cell.bias, *cell.weights.values(), *matrices))
-        # A quantized product ties its rows together.
-        has_parts = self.multiply is T.matmul and all(x.is_fixed for x in weights) and steps != 1
+        has_parts = steps != 1 and all(x.is_fixed for x in weights)
         arguments = list(given.values())
         y, *lasts = T.by_rows(arguments, sweep) if has_parts else sweep(arguments)
         y = y if self.layout else T.move_axis(y, 0, 2)
         return [T.cast(t, x.dtype) for t in (y, *map(self._batch_first, lasts))]
+
+    def _input_by_rows(self, x: Tensor) -> dict[str, Tensor]:
+        """It is quantized as a whole, so each row carries the same scale and zero point."""
+        if not self.is_quantized:
+            return {"x": x}
+        codes, *coding = dynamic_quantize_linear(x)
+        scale, zero_point = (T.expand(each, x.shape[:1]) for each in coding)
+        return {"x": codes, "scale": scale, "zero point": zero_point}
+
+    def _input_in(self, rows: Mapping[str, Tensor]) -> Tensor:
+        if not self.is_quantized:
+            return rows["x"]
+        scale, zero_point = (T.reduce("max", rows[name], [0]) for name in ("scale", "zero point"))
+        return dequantize(rows["x"], scale, zero_point)
 
     def _batch_first(self, x: Tensor) -> Tensor:
         """Or back again."""
@@ -236,7 +254,7 @@ def lstm(
     ) -> _Cell:
         def step(projected: Tensor, states: Sequence[Tensor], weights: Weights) -> list[Tensor]:
             (hidden, memory), (f, g, h) = states, functions
-            sums = _split(layer.multiply(hidden, weights["r"]) + projected, 4)
+            sums = _split(T.matmul(layer.rounded(hidden), weights["r"]) + projected, 4)
 
             def gate(i: int, seen: Tensor) -> Tensor:
                 total = (

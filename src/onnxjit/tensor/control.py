@@ -119,7 +119,8 @@ class Loop(Compound):
 class ByRows(Compound):
     """A block that treats each row of its sources alone, and so may be given any part of them.
 
-    `rows` is the first size of all its parameters and results.
+    `rows` is the first size of all its parameters and results. Only rounding may depend on
+    which rows share a part.
     """
 
     body: Block

@@ -94,9 +94,6 @@ def dynamic_quantize_lstm(
 ) -> list[Tensor]:
     """The input is quantized as a whole, and the hidden state anew at each step."""
 
-    def multiply(left: Tensor, right: Tensor) -> Tensor:
-        return T.matmul(quantization.dequantize(*quantization.dynamic_quantize_linear(left)), right)
-
     def weights(codes: Tensor, *parameters: Tensor) -> Tensor:
         require_rank(codes, 3, "a tensor of weights")
         scale, zero_point = (T.unsqueeze(p, *range(1, 4 - p.rank)) for p in parameters)
@@ -104,7 +101,7 @@ def dynamic_quantize_lstm(
 
     w, r = weights(w, w_scale, w_zero_point), weights(r, r_scale, r_zero_point)
     return lstm(
-        x, w, r, b, lengths, initial_h, initial_c, peepholes, multiply=multiply, **attributes
+        x, w, r, b, lengths, initial_h, initial_c, peepholes, is_quantized=True, **attributes
     )
 
 
