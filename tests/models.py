@@ -37,3 +37,12 @@ def assert_same(got, want, rtol=1e-5, atol=1e-6):
         np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol)
     else:
         np.testing.assert_array_equal(got, want, strict=True)
+
+
+def with_dead_column(shape, live=0.1, dead=1e-40):
+    """A product whose first column of weights has decayed."""
+    model = parse(f"m (float[n,{shape[0]}] x) => (float[n,{shape[1]}] y) {{ y = MatMul(x, w) }}")
+    weights = np.full(shape, live, np.float32)
+    weights[:, 0] = dead
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    return model

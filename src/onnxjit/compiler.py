@@ -7,6 +7,7 @@ from onnxjit.emit.program import emit_program
 from onnxjit.fuse.samples import separable_batch
 from onnxjit.jit import target as targets
 from onnxjit.lower.block import lower_block
+from onnxjit.lower.dead_weights import has_dead_weights
 from onnxjit.lower.endings import split_endings
 from onnxjit.lower.placement import Weights
 from onnxjit.lower.rules import apply_rules
@@ -47,7 +48,7 @@ def compile_block(
         counts_work=counts_work,
         parallel=parallel,
     )
-    return replace(program, endings=endings)
+    return replace(program, endings=endings, flushes_denormals=has_dead_weights(procedure))
 
 
 def lower_for(

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from libraries import SOURCES, build, drive, write_library
-from models import assert_same, floats, parse, peer_answers
+from models import assert_same, floats, parse, peer_answers, with_dead_column
 
 from onnxjit import errors
 
@@ -73,6 +73,11 @@ def test_a_batch_of_sequences(tmp_path):
     inputs = [floats(3, 1, 2), floats(5, 999, 2), floats(2, 7, 2)]
     for x, got in zip(inputs, answers(model, tmp_path, [[x] for x in inputs]), strict=True):
         assert_same(got, peer_answers(model, {"x": x}))
+
+
+def test_dead_weights_count_as_zero(tmp_path):
+    [[y]] = answers(with_dead_column((64, 64)), tmp_path, [[np.ones((500, 64), np.float32)]])
+    assert not y[:, 0].any() and y[:, 1:].all()
 
 
 def test_a_model_without_inputs_draws_new_random_numbers(tmp_path):

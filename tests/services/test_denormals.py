@@ -3,7 +3,7 @@ import signal
 
 import numpy as np
 import pytest
-from models import parse
+from models import parse, with_dead_column
 from services.subjects import FOREVER, in_child, loops, open_session, trips
 
 import onnxjit
@@ -43,6 +43,25 @@ def test_tiny_weights_and_products_count_as_zero(flushing):
     feed = {"x": np.array([[1e30, 1e-20]] * 9, np.float32)}
     assert open_session(parse(text)).run(None, feed)[0].all()
     assert not flushing(parse(text)).run(None, feed)[0].any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "live", "dead", "entry", "is_flushed"),
+    [
+        ((64, 64), 0.1, 1e-40, None, True),
+        ((64, 64), 0.1, 1e-40, "0", False),
+        ((64, 64), 1e-20, 1e-40, None, False),
+        ((64, 64), 0.1, 1e-37, None, False),
+        ((4, 8), 0.1, 1e-40, None, False),
+    ],
+)
+def test_only_a_model_with_dead_weights_is_flushed_unasked(shape, live, dead, entry, is_flushed):
+    entries = {"session.set_denormal_as_zero": entry} if entry else {}
+    session = open_session(with_dead_column(shape, live, dead), config_entries=entries)
+    [y] = session.run(None, {"x": np.full((3, shape[0]), 1e-3, np.float32)})
+    np.testing.assert_allclose(y[:, 1:], shape[0] * 1e-3 * live, rtol=1e-5)
+    assert y[:, 0].any() != is_flushed
+    assert this_thread_is_exact()
 
 
 def test_python_never_runs_in_the_sessions_mode(flushing, hooks):

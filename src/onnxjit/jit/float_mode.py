@@ -1,5 +1,8 @@
 """The floating-point mode, which each thread has in a control register of its own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from onnxjit.jit.builder import builder, current_target
 from onnxjit.jit.flow import when
 from onnxjit.jit.memory import Lanes, stack
@@ -32,6 +35,15 @@ def write(mode: Value) -> None:
     word = stack(I32, 1)
     word[0] = mode.to(I32)
     builder().do(call_text("llvm.x86.sse.ldmxcsr", "void", word))
+
+
+@contextmanager
+def flushing() -> Iterator[None]:
+    """For code that leaves only at its end."""
+    mode = read()
+    write(mode | flushing_bits())
+    yield
+    write(mode)
 
 
 def release_x87() -> None:

@@ -47,8 +47,10 @@ class _Context:
 
 class Executor:
     def __init__(
-        self, program: Program, thread_count: int, *, flushes_denormals: bool = False
+        self, program: Program, thread_count: int, *, flushes_denormals: bool | None = None
     ) -> None:
+        if flushes_denormals is None:
+            flushes_denormals = program.flushes_denormals
         self.program, self._flushes_denormals = program, flushes_denormals
         self._threads = min(thread_count or threads.available_cores(), threads.MOST_THREADS)
         self._pool = threads.pool_for(program.support)

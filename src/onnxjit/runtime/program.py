@@ -84,6 +84,8 @@ class Program:
     """The constant strings; each one's handle is its position."""
     endings: tuple[int | Ending, ...] = ()
     """How each result comes from `outputs`: it is the one at a position, or is made from some."""
+    flushes_denormals: bool = False
+    """Whether it runs with subnormal floats as zero, unless the session says otherwise."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -228,13 +228,14 @@ class ProgramSet(ABC):
         self.compiled = (compiled, *others)[:MOST_PROGRAMS]
 
 
-def _flushes_denormals(entry: str | None) -> bool:
+def _flushes_denormals(entry: str | None) -> bool | None:
+    """None leaves it to each program."""
     name, value = DENORMAL_ENTRY, entry
     if entry is None:
-        name, value = DENORMAL_VARIABLE, os.environ.get(DENORMAL_VARIABLE) or "0"
-    if value not in ("0", "1"):
+        name, value = DENORMAL_VARIABLE, os.environ.get(DENORMAL_VARIABLE) or None
+    if value not in ("0", "1", None):
         raise errors.InvalidArgument(f"{name} must be 0 or 1, not {value!r}")
-    return value == "1"
+    return None if value is None else value == "1"
 
 
 def _view(array: AnyArray) -> AnyArray:

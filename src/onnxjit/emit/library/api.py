@@ -4,6 +4,7 @@ A context is the program's frame, followed by words of its own.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from onnxjit import jit as k
@@ -13,7 +14,7 @@ from onnxjit.emit.library.interface import Argument, Interface
 from onnxjit.emit.library.messages import Messages
 from onnxjit.emit.pool import WORDS
 from onnxjit.emit.support import RELEASE, WORK, stop_if_failed
-from onnxjit.jit import features
+from onnxjit.jit import features, float_mode
 from onnxjit.jit.shared import address_of
 from onnxjit.runtime.frame import Frame
 from onnxjit.runtime.program import Program
@@ -103,7 +104,8 @@ class Api:
         with k.when(frame[Frame.THREADS] > 1), k.when(workers.was_forked(frame + self._roster)):
             frame[Frame.THREADS] = 1
         frame[Frame.STATUS] = 0
-        k.call(attempt, frame, inputs, outputs)
+        with float_mode.flushing() if self._program.flushes_denormals else nullcontext():
+            k.call(attempt, frame, inputs, outputs)
         message = k.call_for_pointer(spell, frame)
         k.atomic_store(frame + Frame.BUSY, 0)
         return message
