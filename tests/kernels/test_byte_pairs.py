@@ -5,6 +5,7 @@ import pytest
 from native import Input
 
 from onnxjit import tensor as T
+from onnxjit.jit import target as targets
 from onnxjit.kernels.byte_pairs import BytePairs
 
 
@@ -27,7 +28,7 @@ def feeds(*shape):
 @pytest.mark.parametrize(("spread", "depth", "words"), [(8, 4200, 2), (8, 900, 1), (28, 800, 1)])
 def test_products(check, spread, depth, words):
     array = mostly_small(spread, depth, 43)
-    assert BytePairs.best_for(array).words == words
+    assert BytePairs.best_for(array, targets.NAMED["haswell"]).words == words
     compiled = check(
         lambda x: T.matmul(centered(x), centered(T.constant(array))),
         Input(("m", depth), T.U8),

@@ -39,8 +39,9 @@ def dot_bytes(total: Value, left: Value, right: Value) -> Value:
 
 
 def multiply_byte_pairs(left: Value, right: Value) -> Value:
-    """On AVX2, the sums of neighbouring products of uint8 and int8, saturated to int16."""
-    return _call("x86.avx2.pmadd.ub.sw", left.view(I16), left.view(I8), right.view(I8))
+    """From AVX2 on, the sums of neighbouring products of uint8 and int8, saturated to int16."""
+    name = {8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[left.lanes]
+    return _call(f"x86.{name}", left.view(I16), left.view(I8), right.view(I8))
 
 
 def dot_words(total: Value, left: Value, right: Value) -> Value:

@@ -192,6 +192,7 @@ class Attention(Kernel):
         scores = self._region(job, _SCORES)
         for is_decoding in k.both_ways(is_lone):
             if is_decoding:
+                scores[k.Lanes(job.size(self.key.extent), tile.lanes)] = 0  # the last vector's rest
                 matrices = self._query, self.keys, self.past_keys
                 decoding.score(point.at({row: 0}), *matrices, (self.key, self.depth), scores)
                 continue
@@ -260,7 +261,8 @@ class Attention(Kernel):
             with k.when(keys > 0):
                 for row, here, _ in self._rows(block, 0):
                     scale.value = online.scale(here, row)
-                    self._scale_sums(job, row, scale.value)
+                    with k.when(~k.as_value(is_lone)):
+                        self._scale_sums(job, row, scale.value)
         for is_decoding in k.both_ways(is_lone):
             if is_decoding:
                 values = self.values, self.past_values, self.key

@@ -1,4 +1,4 @@
-"""Exact products of bytes on AVX2, whose only byte multiplication saturates at 16 bits.
+"""Exact products of bytes without VNNI, where the only byte multiplication saturates at 16 bits.
 
 With inputs up to 255, a 16-bit sum is safe while the weights in it that share a sign come to at
 most 128. Nearly all do. The others are cut down at compile time, and what was cut off is added to
@@ -20,7 +20,6 @@ from onnxjit.kernels.tile import Operands, Tile
 from onnxjit.tensor import Array
 
 _SAFE_WEIGHT = 128
-_LANES = 8
 _SAMPLED_COLUMNS = 64
 _HEADER = 3
 """A correction is its tap, its place along the row and its first column; then a vector's step."""
@@ -33,18 +32,22 @@ CYCLES_FOR_WORDS = 1.35
 class BytePairs(IntegerDot):
     words: int
     """How many words of four bytes a step sums in 16 bits, before it widens them."""
+    lanes: int
 
     @staticmethod
-    def best_for(weights: Array) -> BytePairs:
+    def best_for(weights: Array, target: k.Target) -> BytePairs:
         """`weights` end with the depth and the columns."""
-        options = [
-            BytePairs(k.U8, words) for words in (1, 2) if weights.shape[-2] % (4 * words) == 0
-        ]
+        fitting = (words for words in (1, 2) if weights.shape[-2] % (4 * words) == 0)
+        options = [BytePairs(k.U8, words, target.lanes) for words in fitting]
         return min(options, key=lambda product: product.cycles(weights))
 
     @property
     def spare_registers(self) -> int:  # type: ignore[override]
-        return 3 * self.words
+        return self.words + 2
+
+    @property
+    def held_columns(self) -> int:  # type: ignore[override]
+        return self.words
 
     @property
     def depth_per_step(self) -> int:
@@ -55,7 +58,7 @@ class BytePairs(IntegerDot):
         sample = weights[..., :_SAMPLED_COLUMNS].reshape(
             1, -1, min(weights.shape[-1], _SAMPLED_COLUMNS)
         )
-        is_unsafe = _loads(self.pack(sample, _LANES)) > _SAFE_WEIGHT
+        is_unsafe = _loads(self.pack(sample, self.lanes)) > _SAFE_WEIGHT
         return (1.04, 0.8)[self.words - 1] + 2.2 / self.words * float(
             is_unsafe.any((-1, -2, -3, -4)).mean()
         )
@@ -68,10 +71,11 @@ class BytePairs(IntegerDot):
     def step(self, sums: Sums, rows: Sequence[k.Pointer], panel: k.Pointer) -> None:
         vectors = len(sums[0])
         columns = [
-            panel.view(k.I32)[k.Lanes(n * _LANES, _LANES)] for n in range(self.words * vectors)
+            panel.view(k.I32)[k.Lanes(n * self.lanes, self.lanes)]
+            for n in range(self.words * vectors)
         ]
         for row, totals in zip(rows, sums, strict=True):
-            factors = [row.view(k.I32)[word].spread(_LANES) for word in range(self.words)]
+            factors = [row.view(k.I32)[word].spread(self.lanes) for word in range(self.words)]
             for vector, total in enumerate(totals):
                 first, *others = map(
                     dots.multiply_byte_pairs, factors, columns[vector::vectors], strict=True
@@ -81,17 +85,19 @@ class BytePairs(IntegerDot):
     def split(self, weights: Array, width: int, taps: int) -> tuple[Array, Array, Array]:
         """Safe panels; the corrections; and where each panel's start, with the end of the last."""
         panels = np.array(self.pack(weights, width))
-        steps, vectors = panels.shape[2] // taps, width // _LANES
-        by_vector = panels.reshape(-1, taps, steps, self.words, vectors, _LANES, 2, 2).swapaxes(
+        steps, vectors = panels.shape[2] // taps, width // self.lanes
+        by_vector = panels.reshape(-1, taps, steps, self.words, vectors, self.lanes, 2, 2).swapaxes(
             3, 4
         )
         unsafe = np.argwhere((_loads(by_vector) > _SAFE_WEIGHT).any((-1, -2, -3, -4)))
         parts = _safe_parts(by_vector[*unsafe.T])
         by_vector[*unsafe.T] = next(parts)
-        rows = [np.empty((0, 1 + _HEADER + self.words * _LANES), np.int32)]
+        rows = [np.empty((0, 1 + _HEADER + self.words * self.lanes), np.int32)]
         for part in parts:
             words = part.astype(np.int8).reshape(len(part), -1).view(np.int32)
-            rows.append(np.c_[unsafe * (1, 1, self.depth_per_step, _LANES), words][words.any(1)])
+            rows.append(
+                np.c_[unsafe * (1, 1, self.depth_per_step, self.lanes), words][words.any(1)]
+            )
         table = np.concatenate(rows).astype(np.int32)
         table = table[np.argsort(table[:, 0], kind="stable")]
         starts = np.searchsorted(table[:, 0], np.arange(len(by_vector) + 1))
@@ -113,7 +119,7 @@ class Corrected(Packed):
 
 @cache
 def _corrector(tile: Tile) -> k.Routine:
-    size = _HEADER + tile.product.step_bytes(_LANES) // 4
+    size = _HEADER + tile.product.step_bytes(tile.lanes) // 4
 
     def body(
         height: k.Value,
@@ -128,7 +134,7 @@ def _corrector(tile: Tile) -> k.Routine:
             entry = table + number * size
             tap, depth, column = (entry[n].to(k.I64) for n in range(_HEADER))
             for row in k.loop(height):
-                place = k.Lanes(row * tile.width + column, _LANES)
+                place = k.Lanes(row * tile.width + column, tile.lanes)
                 total = k.Variable(sums[place])
                 start = rows.pointer_at(tap * tap_stride + row, k.U8) + depth
                 tile.product.step([[total]], [start], entry + _HEADER)

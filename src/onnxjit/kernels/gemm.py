@@ -134,10 +134,9 @@ class Gemm(MatrixKernel):
         """The rows of these tiles' successors."""
         job, steps = point.job, self.tap.extent * self._steps
         done = panel * job.size(steps) + slab.first_tap * job.size(self._steps) + slab.first_step
-        prefetches = self._panels * steps
-        return self._rows_ahead(
-            point, entry, self.tile.rows, prefetches, done * self._tiles_at_once
-        )
+        each = self.tile.prefetches
+        prefetches, done = self._panels * steps * each, done * self._tiles_at_once * each
+        return self._rows_ahead(point, entry, self.tile.rows, prefetches, done)
 
     def _table(self, job: Job) -> k.Pointer:
         return job.scratch(k.I64, self._pointers_offset)

@@ -75,7 +75,8 @@ class Packed(Panels):
     def multiply(
         self, tile: Tile, operands: Operands, slab: Slab, fetched: k.Pointer, turn: Turn
     ) -> None:
-        ahead = turn.fetch_after(fetched, slab.taps * slab.steps, tile.step_bytes)
+        prefetches = slab.taps * slab.steps * tile.prefetches
+        ahead = turn.fetch_after(fetched, prefetches, tile.step_bytes // tile.prefetches)
         tile.multiply(
             operands, fetched, slab.steps, taps=slab.taps, first_step=slab.first_step, ahead=ahead
         )
@@ -176,13 +177,17 @@ def _unpacker(tile: Tile) -> k.Routine:
 def pack_panel(
     point: Point, matrix: Expr, depth: Span, columns: Span, panel: k.Pointer, width: int
 ) -> None:
-    """Fill a panel `width` wide. Columns past the span keep whatever they held."""
+    """Fill a panel `width` wide. Spare columns get zeros, since what they held may be subnormal."""
 
     def write(here: Point, value: k.Value) -> None:
         row, column = here.size(depth[0]) - depth[1], here.lanes.start - columns[1]
         panel[here.lanes.at(row * width + column)] = value
 
     lanes, loops = k.current_target().lanes, [columns[0], depth[0]]
+    vector = lanes if width % lanes == 0 else lanes // 2
+    for spare in k.loop((columns[2] - columns[1]) // vector * vector, width, vector):
+        for row in k.loop(depth[2] - depth[1]):
+            panel[k.Lanes(row * width + spare, vector)] = 0
     is_transposed = strides.densest(strides.main_strides(matrix, loops)) is depth[0]
     for entered in point.hoisting(matrix, loops, if_entered=depth[1] < depth[2]):
         if is_transposed and width % lanes == 0:
@@ -190,7 +195,5 @@ def pack_panel(
             copy_transposed(entered, matrix, depth, columns, write, place)
             continue
         for row in k.loop(depth[1], depth[2]):
-            for here in entered.at({depth[0]: row}).between(
-                *columns, lanes if width % lanes == 0 else lanes // 2
-            ):
+            for here in entered.at({depth[0]: row}).between(*columns, vector):
                 write(here, here.value(matrix))

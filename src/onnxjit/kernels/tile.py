@@ -107,7 +107,7 @@ class Tile:
     @property
     def prefetches(self) -> int:
         """In each step, so that 16 rows between them fetch as much as they read."""
-        if not self.product.is_interleaved:
+        if self.product.held_columns == 1:
             return 1
         needed = -(-self.step_bytes * self.rows // (16 * CACHE_LINE))
         return min(1 << (needed - 1).bit_length(), self.product.depth_per_step)

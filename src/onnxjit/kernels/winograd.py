@@ -94,8 +94,6 @@ class Winograd(Kernel):
             job.scratch(self.tile.product.total, self._products_offset),
         )
         rows = k.stack(k.I64, self._block_patches)
-        for row in k.loop(self._block_patches):
-            rows.set_pointer(row, inputs + row * self._input_stride)
         patches, blocks = job.size(self._patches.count), job.size(self._blocks)
         all_blocks = self.group.extent * self._blocks
         for number, panel, is_new in job.share_of_groups(all_blocks, self._panels):
@@ -103,6 +101,10 @@ class Winograd(Kernel):
             here, block = origin.at({self.group: group}), number - group * blocks
             first_column, stored = panel * self.tile.width, group * self._panels + panel
             start, stop = (k.quotient(patches * n, blocks) for n in (block, block + 1))
+            for row in k.loop(self._block_patches):  # A tile's spare rows repeat the last.
+                rows.set_pointer(
+                    row, inputs + k.smaller(row, stop - start - 1) * self._input_stride
+                )
             with k.when(is_new):
                 self._transform_block(here, start, stop, has_inputs)
             for point in k.loop(self._points):
@@ -132,6 +134,9 @@ class Winograd(Kernel):
         """They go by row of the transform, then by column, then by channel."""
         lanes, spacing, side = self._input_lanes, self._channel_stride, self.across.filter.points
         columns = [self.across.locate(patch.point.job, patch.left, n) for n in range(side)]
+        if self._channels % lanes and self.down.filter.points > 1:
+            for point in k.loop(self._points):  # Stale lanes might be subnormal, and so slow.
+                memory[k.Lanes(point * spacing + self._channels // lanes * lanes, lanes)] = 0
         for row in k.loop(self.down.filter.points):
             y, is_row_inside = self.down.locate(patch.point.job, patch.top, row)
             for here in patch.point.at({self.down.source: y}).over(self.channel, lanes):
@@ -146,15 +151,12 @@ class Winograd(Kernel):
                 for number, value in enumerate(self.across.filter.transform_inputs(values)):
                     place = (row * side + number) * spacing + here.lanes.start
                     memory[k.Lanes(place, here.lanes.width)] = value
-        if self.down.filter.points > 1:
-            for start in k.loop(0, side * spacing, lanes):
-                _transform_in_place(
-                    memory + start,
-                    side * spacing,
-                    self.down.filter,
-                    lanes,
-                    self.down.filter.transform_inputs,
-                )
+        if (down := self.down.filter).points > 1:
+            for column in k.loop(0, side * spacing, spacing):
+                for start in k.loop(column, column + self._channels, lanes):
+                    _transform_in_place(
+                        memory + start, side * spacing, down, lanes, down.transform_inputs
+                    )
 
     def _multiply(
         self,

@@ -26,7 +26,7 @@ _MANY_ROWS = 64
 
 def product_with(target: Target, left: Tensor, right: Tensor) -> Product:
     if (left.dtype, right.dtype) == (T.U8, T.I8) and target.byte_factor is None:
-        return BytePairs.best_for(evaluate_fixed(right))
+        return BytePairs.best_for(evaluate_fixed(right), target)
     return product_for(left.dtype)
 
 

@@ -113,9 +113,9 @@ def _byte_factor(
     target: Target, weights: Array, in_words: Callable[[], Tensor | None]
 ) -> DType | None:
     """The type of bytes to multiply these weights by, unless int16 is as fast."""
-    if target.byte_factor is not None or target.vector_bytes != 32 or weights.shape[-2] % 4:
+    if target.byte_factor is not None or target.vector_bytes < 32 or weights.shape[-2] % 4:
         return target.byte_factor
-    speed = CYCLES_FOR_WORDS / BytePairs.best_for(weights).cycles(weights)
+    speed = CYCLES_FOR_WORDS / BytePairs.best_for(weights, target).cycles(weights)
     if (rival := in_words()) is not None and isinstance(rival.op, Conv):
         tile = Tile.fitting(target, product_for(T.I16), weights.shape[-1])
         if choose_filters(rival, tile, rival_speed=speed):
