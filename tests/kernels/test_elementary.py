@@ -119,3 +119,14 @@ def test_remainders_are_exact(runnable_target):
     x[::2], y[::3] = -np.float32(x[::2] // y[::2]) * y[::2], -y[::3]
     code = Compiled(lambda x, y: T.apply("rem", x, y), f32("n"), f32("n"), target=runnable_target)
     np.testing.assert_array_equal(code.run(x, y)[0].view(np.int32), np.fmod(x, y).view(np.int32))
+
+
+def test_the_bound_and_the_edges_of_a_power(runnable_target):
+    code = Compiled(T.power, f32("n", 1), f32("m"), target=runnable_target)
+    x = np.concatenate([between(0, np.inf, 400_009)[1:], between(0.9, 1.1, 499)])[:, None]
+    y = on_both_sides(np.float32([0, 1e-30, 0.3, 0.75, 1, 1.7, 2, 7.5, 30, 800, 1e7, 1e30]))
+    edges = on_both_sides(np.float32([0, 0.5, 1, 2, 3, np.inf, np.nan]))
+    for bases, exponents in ((x, y), (edges[:, None], edges)):
+        with np.errstate(all="ignore"):
+            want = np.power(bases, exponents, dtype=np.float64).astype(np.float32)
+        np.testing.assert_array_max_ulp(*code.run(bases, exponents), want, 1)

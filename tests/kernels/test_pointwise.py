@@ -124,3 +124,15 @@ def test_rows_whose_tails_are_known(check, dtype):
         return [T.cast(T.narrow(x, 1, 0, length), dtype) for length in (3, 5, 6, 7, 11, 29, 31)]
 
     check(rows, Input(("n", 32), T.I32), sizes=[{"n": 1}, {"n": 9}])
+
+
+def test_long_quotients_on_both_sides_of_32_bits(check):
+    sizes = np.int64([0, 1, 2, 3, 7, 2**31 - 2, 2**31 - 1, 2**31, 2**32, 2**53 + 1, 2**63 - 1])
+    numbers = np.concatenate([sizes, -sizes])
+    short = numbers[numbers == numbers.astype(np.int32)]
+    check(
+        lambda x, y: [x / y, T.remainder(x, y)],
+        Input(("n", 1), T.I64),
+        Input(("m",), T.I64),
+        feeds=[[numbers[:, None], numbers], [short[:, None], np.tile(short, 3)]],
+    )

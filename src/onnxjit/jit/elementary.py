@@ -36,12 +36,14 @@ ROUNDER = 1.5 * 2**23
 """Adding this leaves the nearest integer in the low bits of a float."""
 ROUNDER_BITS = 0x4B400000
 
+_ROOT_OF_HALF_BITS = 0x3FE6A09E667F3BCD
 _ALMOST_MINUS_HALF = 2**-25 - 0.5
 
 _EXP = (1.0, 1.00000596, 0.499870837, 0.1675549, 0.0390626453, 0.0116693694)
 _EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073395, 0.00967153441, 0.00132647005)
 _COTH = (2.0, 0.16666618, -0.00276598)
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 14))
+_TWO_ATANH = tuple(2 / n for n in range(1, 15, 2))
 _LOG = (
     -0.499999881, 0.333333254, -0.250015825, 0.200019747, -0.166090816, 0.141818136,
     -0.132429853, 0.129044935, -0.0762185603,
@@ -148,14 +150,31 @@ def log1p(x: Value) -> Value:
     return intrinsic("copysign", log(whole) + select(is_plain, (x - (whole - 1)) / whole, 0), x)
 
 
+def power(x: Value, y: Value) -> Value:
+    """Within 1 ULP, since it works in float64. The logarithm is a series in `atanh`."""
+    bits = x.to(F64).view(I64)
+    twos = ((bits - _ROOT_OF_HALF_BITS) >> 52).to(I32)
+    fraction = (bits - (twos.to(I64) << 52)).view(F64)
+    ratio = (fraction - 1) / (fraction + 1)
+    logarithm = fma(twos.to(F64), math.log(2), ratio * polynomial(ratio * ratio, _TWO_ATANH))
+    scale, rest = _split_wide_exponent(at_least(at_most(logarithm * y.to(F64), 90.0), -110.0))
+    result = fma(scale, rest * polynomial(rest, _EXPM1[:8]), scale).to(F32)
+    is_usual = (x > 0) & (x < math.inf) & (absolute(y) < math.inf)
+    return from_libm_where(~is_usual, result, "pow", x, y)
+
+
 def wide_tanh(x: Value) -> Value:
     """For float64, within 5 ULP: `e**2x - 1` over itself plus 2."""
-    double = 2 * at_most(absolute(x), 20.0)
-    exponent = fma(double, 1 / math.log(2), 1.5 * 2**52 + 1023)
-    twos, power = exponent - (1.5 * 2**52 + 1023), (exponent.view(I64) << 52).view(F64)
-    rest = fma(twos, -1.9082149292705877e-10, fma(twos, -0.6931471803691238, double))
-    less_one = fma(power, rest * polynomial(rest, _EXPM1), power - 1)
+    scale, rest = _split_wide_exponent(2 * at_most(absolute(x), 20.0))
+    less_one = fma(scale, rest * polynomial(rest, _EXPM1), scale - 1)
     return intrinsic("copysign", less_one / (less_one + 2), x)
+
+
+def _split_wide_exponent(x: Value) -> tuple[Value, Value]:
+    """A power of two, and a small number by whose `exp` it falls short of that of `x`."""
+    exponent = fma(x, 1 / math.log(2), 1.5 * 2**52 + 1023)
+    twos, scale = exponent - (1.5 * 2**52 + 1023), (exponent.view(I64) << 52).view(F64)
+    return scale, fma(twos, -1.9082149292705877e-10, fma(twos, -0.6931471803691238, x))
 
 
 def from_libm_where(is_hard: Value, otherwise: Value, name: str, *operands: Value) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from onnxjit import jit as k
 from onnxjit.jit import dots, elementary, trigonometry
 
-_VECTOR_F32 = {
+_VECTOR_F32: dict[str, Callable[..., k.Value]] = {
     "exp": elementary.exp,
     "decay": elementary.decay,
     "log": elementary.log,
@@ -19,6 +19,7 @@ _VECTOR_F32 = {
     "sigmoid": elementary.sigmoid,
     "expm1": elementary.expm1,
     "log1p": elementary.log1p,
+    "pow": elementary.power,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "asin": trigonometry.asin,
@@ -41,7 +42,7 @@ def apply(name: str, dtype: k.DType, *operands: k.Value) -> k.Value:
 def _divide(left: k.Value, right: k.Value) -> k.Value:
     if left.dtype.kind == "f":
         return left / right
-    return k.select(_traps(right), left * right, left // _harmless(right))  # x/0 = 0, x/-1 = -x
+    return k.select(_traps(right), left * right, _quotient(left, right))  # x/0 = 0, x/-1 = -x
 
 
 def _remainder(left: k.Value, right: k.Value) -> k.Value:
@@ -49,7 +50,19 @@ def _remainder(left: k.Value, right: k.Value) -> k.Value:
         return trigonometry.fmod(left, right)
     if left.dtype == k.F64:
         return elementary.from_libm("fmod", left, right)
-    return left % _harmless(right)
+    return left - _quotient(left, right) * _harmless(right)
+
+
+def _quotient(left: k.Value, right: k.Value) -> k.Value:
+    """Vectors divide only floats. A float64 gives the exact quotient of small integers."""
+    right = _harmless(right)
+    if left.dtype != k.I64 or max(left.lanes, right.lanes) == 1 or k.current_target().is_gpu:
+        return left // right
+    short_left, short_right = left.to(k.I32), right.to(k.I32)
+    result = k.Variable((short_left.to(k.F64) / short_right.to(k.F64)).to(k.I32).to(k.I64))
+    with k.when(k.any_lane(short_left.to(k.I64).ne(left) | short_right.to(k.I64).ne(right))):
+        result.value = left // right
+    return result.value
 
 
 def _traps(divisor: k.Value) -> k.Value:
