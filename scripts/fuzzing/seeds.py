@@ -221,6 +221,18 @@ NETWORKS = {
         y, last = GRU<hidden_size=8, linear_before_reset=1>(b, r, r) }""",
         {"k": floats(1, 32, 8), "r": floats(1, 24, 8), "one": _integers(1)},
     ),
+    "quantized recurrent": (
+        """g (float[t,n,8] x) => (y, last) {
+        y, last = com.microsoft.DynamicQuantizeLSTM<hidden_size=8, direction="bidirectional">
+            (x, k, k, , , , , , scales, zeros, scales, zeros) }""",
+        {"k": _bytes(2, 8, 32), "scales": np.float32([0.1, 0.2]), "zeros": np.int8([0, 0])},
+    ),
+    "digits": (
+        """g (float[n,1,18,18] x) => (y) {
+        a = Conv(x, k)  b = MaxPool<kernel_shape=[4,4], strides=[4,4]>(a)
+        c = Flatten(b)  y = MatMul(c, head) }""",
+        {"k": floats(6, 1, 3, 3), "head": floats(96, 10)},
+    ),
     "classifier": (
         f"""g (float[t,3] x) => (label, maps) {{
         a = ai.onnx.ml.Scaler<offset=[0.0,1.0,2.0], scale=[1.0,2.0,3.0]>(x)

@@ -97,6 +97,14 @@ def test_independent_layers_overlap_and_give_the_same_bits():
             np.testing.assert_array_equal(got, want)
 
 
+@pytest.mark.parametrize(("rows", "in_a_part"), [(1, 1), (10, 5), (5000, 24)])
+def test_an_outline_shows_one_part(rows, in_a_part):
+    procedure = lowered(layer, f32("n", 100))
+    sizes = {procedure.parameters[0].shape[0]: rows, THREADS: 2}
+    [parts] = (s for s in outline(procedure, parallel=False, sizes=sizes).steps if s.bodies)
+    assert parts.bodies[0].buffers[0].nbytes == in_a_part * 100 * 4
+
+
 def test_a_failure_in_one_part_is_reported_and_spares_the_next_run():
     compiled = Compiled(
         lambda x: T.by_rows([x], lambda own: [T.take(weights(10, 4), own[0], 0)]),

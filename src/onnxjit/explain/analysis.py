@@ -22,7 +22,7 @@ from onnxjit.lower.endings import split_endings
 from onnxjit.ops.values import tensors_in
 from onnxjit.optimize.pipeline import optimize_for_cpu
 from onnxjit.options import SessionOptions
-from onnxjit.plan.batches import samples_at_once
+from onnxjit.plan.batches import in_one_part
 from onnxjit.plan.outline import outline
 from onnxjit.providers.assignment import all_on_cpu
 from onnxjit.providers.session import divide
@@ -68,7 +68,9 @@ class Analysis:
         self._choose_open_sizes()
 
     def report(self, title: str, *, parallel: bool) -> Report:
-        describer = Describer(self._part_sizes(), self._groups, self._buffer_names)
+        describer = Describer(
+            in_one_part(self._procedure, self._sizes), self._groups, self._buffer_names
+        )
         whole = Describer(self._sizes, {}, {})
         weights = {b for step in self.steps for b in step.buffers if b.home is S.Home.WEIGHT}
         declined = defaultdict(list)
@@ -142,13 +144,6 @@ class Analysis:
                 self._sizes[second] = self._sizes.get(first, dims.typical(first))
         self._sizes = {symbol: dims.typical(symbol) for symbol in symbols} | self._sizes
 
-    def _part_sizes(self) -> dict[Symbol, int]:
-        """Those at which the steps run."""
-        if (batch := self._procedure.batch) is None:
-            return self._sizes
-        part = dims.substitute(samples_at_once(self._procedure.steps, batch), self._sizes)
-        return self._sizes | {batch: dims.typical(part)}
-
     def _fails(self, check: Check) -> bool:
         return dims.substitute(check.condition, self._sizes) == 0
 
@@ -161,6 +156,6 @@ class Analysis:
         if any(step.defines for step in self.steps):
             yield "Some sizes depend on data. The figures take typical values for those."
         if (batch := self._procedure.batch) is not None:
-            part, total = self._part_sizes()[batch], self._sizes[batch]
+            part, total = in_one_part(self._procedure, self._sizes)[batch], self._sizes[batch]
             if part < total:
                 yield f"The batch runs in parts of {part}. The figures are those of one part."

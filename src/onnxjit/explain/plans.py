@@ -13,6 +13,7 @@ from onnxjit.plan.outline import Kind, Outline, OutlinedStep
 from onnxjit.tensor import Tensor
 
 _EXCHANGES = {S.CallHost: "Host", S.ReadSizes: "Sizes", S.Fork: "Branch", S.Repeat: "Loop"}
+_BODIES = {S.Fork: ["then", "else"], S.Repeat: ["body"], S.Parts: ["one part"]}
 
 
 class Describer:
@@ -59,11 +60,7 @@ class Describer:
         if isinstance(step, S.Fork):
             self._pass_names_on(step)
         used = dict.fromkeys(step.buffers)
-        bodies = zip(
-            ["then", "else"] if isinstance(step, S.Fork) else ["body"],
-            outlined.bodies,
-            strict=False,
-        )
+        bodies = zip(_BODIES.get(type(step), ()), outlined.bodies, strict=True)
         return Step(
             kind=kind,
             nodes=nodes,

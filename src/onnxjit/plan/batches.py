@@ -1,21 +1,33 @@
 """Running a large batch a few samples at a time, so that what one step writes is still in the
 cache for the next, and the arena does not grow with the batch.
+
+A whole program takes its parts one after another, on all threads. A `Parts` step deals them out.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from onnxjit import dims
 from onnxjit.dims import Size, Symbol
 from onnxjit.kernels.base import THREADS
-from onnxjit.lower.steps import Home, Launch, Parts, Repeat, Step
+from onnxjit.lower.steps import Home, Launch, Parts, Procedure, Repeat, Step, with_nested
 
 _CACHED_BYTES_PER_THREAD = 4 << 20
 # Of the weights that each trip of a loop reads.
 _SHORT_TRIP_BYTES, _NEAR_BYTES, _FAR_BYTES = 32 << 10, 256 << 10, 2 << 20
 _ROWS_TO_HIDE_WEIGHTS = 8
 _USUAL_ROWS, _MOST_ROWS = 24, 144
+
+
+def in_one_part(procedure: Procedure, sizes: Mapping[Symbol, int]) -> dict[Symbol, int]:
+    """The sizes at which the steps run. Symbols that are not given take typical values."""
+    steps = (inner for step in procedure.steps for inner in with_nested(step))
+    parts = {step.rows: division_of(step).first_rows for step in steps if isinstance(step, Parts)}
+    if procedure.batch is not None:
+        parts[procedure.batch] = samples_at_once(procedure.steps, procedure.batch)
+    measured = {rows: max(dims.typical(dims.substitute(n, sizes)), 0) for rows, n in parts.items()}
+    return {**sizes, **measured}
 
 
 def samples_at_once(steps: Sequence[Step], batch: Symbol) -> Size:
@@ -41,6 +53,10 @@ class Division(NamedTuple):
     full_rows: Size
     last_rows: Size
     """All the rows, if they are not divided."""
+
+    @property
+    def first_rows(self) -> Size:
+        return dims.choose(dims.at_most(1, self.full_parts), self.full_rows, self.last_rows)
 
 
 def division_of(step: Parts) -> Division:

@@ -9,7 +9,7 @@ from onnxjit import dims
 from onnxjit.dims import Size, Symbol
 from onnxjit.lower import steps as S
 from onnxjit.plan.accesses import writes
-from onnxjit.plan.batches import samples_at_once
+from onnxjit.plan.batches import in_one_part
 from onnxjit.plan.segments import Segment, plan
 
 
@@ -66,8 +66,7 @@ def outline(procedure: S.Procedure, *, parallel: bool, sizes: Mapping[Symbol, in
     def measure(size: Size) -> int:
         return max(0, dims.typical(dims.substitute(size, sizes)))
 
-    if (batch := procedure.batch) is not None:
-        sizes = {**sizes, batch: measure(samples_at_once(procedure.steps, batch))}
+    sizes = in_one_part(procedure, sizes)
     known = dims.symbols_of(*(size for array in procedure.parameters for size in array.shape))
     early = {array.buffer for array in procedure.results if dims.symbols_of(*array.shape) <= known}
 
