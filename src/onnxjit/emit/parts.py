@@ -10,16 +10,18 @@ from onnxjit.emit import deputies, sharing, support
 from onnxjit.emit.frame import FrameCode
 from onnxjit.emit.pool import WORDS
 from onnxjit.lower.steps import Parts
-from onnxjit.plan.batches import Division, division_of
+from onnxjit.plan.batches import division_of
 from onnxjit.runtime.frame import Frame
 
 
 class _Work(IntEnum):
     ROUTINE = 0
-    ROWS = 1
-    NEXT_PART = 2
-    DIVISION = 3
-    SIZE = DIVISION + len(Division._fields)
+    NEXT_PART = 1
+    ROWS = 2
+    FULL_PARTS = 3
+    FULL_ROWS = 4
+    LAST_ROWS = 5
+    SIZE = 6
 
 
 def run_in_parts(frame: FrameCode, step: Parts, emit_body: Callable[[FrameCode], None]) -> None:
@@ -37,15 +39,14 @@ def run_in_parts(frame: FrameCode, step: Parts, emit_body: Callable[[FrameCode],
         return words.pointer_at(ledger.routine_word(routine), k.I64)
 
     routine = address_of(k.define("part", ledger.target, [WORDS, *[k.I64] * 3, WORDS], part))
-    rows, *division = frame.sizes([step.all_rows, *division_of(step)])
-    crew, _, _, last_rows = division
-    is_deputy = words[Frame.PRINCIPAL].ne(0)
+    rows, crew, full_parts, full_rows, last_rows = frame.sizes([step.all_rows, *division_of(step)])
+    is_deputy = words[Frame.PRINCIPAL].ne(0)  # which has none of its own
     for is_whole in k.both_ways(k.as_value(last_rows).eq(rows) | is_deputy):
         if is_whole:
             k.call(routine, words, 0, rows, frame.scratch_share, frame.stream or k.null())
             continue
         work = k.stack(k.I64, _Work.SIZE)
-        for word, value in enumerate([routine.address, rows, 0, *division]):
+        for word, value in enumerate([routine.address, 0, rows, full_parts, full_rows, last_rows]):
             work[word] = value
         deputies.provide(words)
         arguments = words, address_of(_serve(ledger.target)), work, crew, frame.scratch_share
@@ -72,7 +73,8 @@ def _serve(target: k.Target) -> k.Routine:
         frame: k.Pointer, work: k.Pointer, _: k.Value, __: k.Value, scratch: k.Pointer
     ) -> None:
         deputy, rows = deputies.appoint(frame, scratch), work[_Work.ROWS]
-        full_parts, full_rows, last_rows = (work[_Work.DIVISION + n] for n in (1, 2, 3))
+        full_parts, full_rows = work[_Work.FULL_PARTS], work[_Work.FULL_ROWS]
+        last_rows = work[_Work.LAST_ROWS]
         with k.forever() as leave_if:
             number = k.atomic_add(work + _Work.NEXT_PART, 1)
             full_before = k.smaller(number, full_parts)

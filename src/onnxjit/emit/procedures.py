@@ -34,7 +34,7 @@ def run_segment(frame: FrameCode, segment: Segment) -> None:
     # Scratch memory cannot move once streams are running, so their bodies' is set aside here.
     streamed = [step for stage in segment.stages if len(stage) > 1 for step in _all_steps(stage)]
     for parts in (step for step in streamed if isinstance(step, S.Parts)):
-        [rows] = frame.sizes([parts.all_rows])
+        [rows] = frame.sizes([parts.all_rows])  # Any fewer run on a deputy, with its own scratch.
         frame.set_symbols([(parts.rows, rows)], [parts.rows])
     _place(frame, segment, words, [*tasks, *_kernels(streamed)])
 
