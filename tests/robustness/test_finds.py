@@ -347,3 +347,11 @@ def test_a_tensor_is_no_sequence(call):
     model = parse(f"g (string[5] x) => (y) <int64 first = {{0}}> {{ y = {call} }}")
     with pytest.raises(errors.InvalidGraph, match="expected a sequence, but got a tensor"):
         InferenceSession(model.SerializeToString())
+
+
+@pytest.mark.parametrize("size", [3, 2**40])
+@pytest.mark.parametrize("kind", ["float", "int64", "float16", "bool"])
+def test_a_weight_without_data_is_not_taken_for_zeros(kind, size):
+    model = parse(f"g () => (y) <{kind}[{size}] w = {{}}> {{ y = Identity(w) }}")
+    with pytest.raises(errors.InvalidGraph, match=r"tensor 'w' .* bytes, not 0"):
+        InferenceSession(model.SerializeToString())

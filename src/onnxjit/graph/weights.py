@@ -48,9 +48,10 @@ class WeightReader:
                 )
             if isinstance(tensor, ir.ExternalTensor):
                 return ir.Tensor(self._map(tensor), tensor.dtype, name=tensor.name)
-            # `onnx_ir` would fill up packed data that is too short.
-            if tensor.dtype.bitwidth in (2, 4) and len(tensor.tobytes()) != tensor.nbytes:
-                raise ValueError(f"it needs {tensor.nbytes} bytes, not {len(tensor.tobytes())}")
+            # `onnx_ir` would make up zeros for data that is missing, or is packed and too short.
+            stored = len(tensor.tobytes())
+            if stored != tensor.nbytes and (not stored or tensor.dtype.bitwidth in (2, 4)):
+                raise ValueError(f"it needs {tensor.nbytes} bytes, not {stored}")
             return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
         except (ValueError, TypeError, AssertionError) as failure:
             raise errors.InvalidGraph(
