@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import signal
 import struct
@@ -122,14 +123,18 @@ def _between_guards(value, at_start):
 
 
 def _converted(model):
-    """None if ONNX Runtime cannot write this model as an `.ort` file."""
-    with tempfile.TemporaryDirectory() as folder, suppress(Exception):
+    """None if ONNX Runtime cannot write this model as an `.ort` file. Some models crash it."""
+    with tempfile.TemporaryDirectory() as folder:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.optimized_model_filepath = f"{folder}/model.ort"
-        onnxruntime.InferenceSession(model.SerializeToString(), options)
-        return Path(options.optimized_model_filepath).read_bytes()
-    return None
+        if (child := os.fork()) == 0:
+            with suppress(Exception):
+                onnxruntime.InferenceSession(model.SerializeToString(), options)
+                os._exit(0)
+            os._exit(1)
+        _, status = os.waitpid(child, 0)
+        return None if status else Path(options.optimized_model_filepath).read_bytes()
 
 
 def _compiled(model):
