@@ -349,9 +349,10 @@ def test_a_tensor_is_no_sequence(call):
         InferenceSession(model.SerializeToString())
 
 
-@pytest.mark.parametrize("size", [3, 2**40])
-@pytest.mark.parametrize("kind", ["float", "int64", "float16", "bool"])
-def test_a_weight_without_data_is_not_taken_for_zeros(kind, size):
-    model = parse(f"g () => (y) <{kind}[{size}] w = {{}}> {{ y = Identity(w) }}")
+@pytest.mark.parametrize("shape", [[3], [2**40], [2**31] * 40])
+@pytest.mark.parametrize("kind", ["float", "int64", "float16", "bool", "int4"])
+def test_a_weight_without_data_is_not_taken_for_zeros(kind, shape):
+    model = parse(f"g () => (y) <{kind}[3] w = {{}}> {{ y = Identity(w) }}")
+    model.graph.initializer[0].dims[:] = shape
     with pytest.raises(errors.InvalidGraph, match=r"tensor 'w' .* bytes, not 0"):
         InferenceSession(model.SerializeToString())

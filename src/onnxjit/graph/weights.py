@@ -49,9 +49,9 @@ class WeightReader:
             if isinstance(tensor, ir.ExternalTensor):
                 return ir.Tensor(self._map(tensor), tensor.dtype, name=tensor.name)
             # `onnx_ir` would make up zeros for data that is missing, or is packed and too short.
-            stored = len(tensor.tobytes())
-            if stored != tensor.nbytes and (not stored or tensor.dtype.bitwidth in (2, 4)):
-                raise ValueError(f"it needs {tensor.nbytes} bytes, not {stored}")
+            stored, needed = len(tensor.tobytes()), _bytes_needed(tensor)
+            if stored != needed and (not stored or tensor.dtype.bitwidth in (2, 4)):
+                raise ValueError(f"it needs {needed} bytes, not {stored}")
             return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
         except (ValueError, TypeError, AssertionError) as failure:
             raise errors.InvalidGraph(
@@ -65,7 +65,7 @@ class WeightReader:
             self._embedded[location].data if location in self._embedded else self._open(location)
         )
         start, shape = tensor.offset or 0, tensor.shape.numpy()
-        length = (math.prod(shape) * tensor.dtype.bitwidth + 7) // 8
+        length = _bytes_needed(tensor)
         if tensor.length not in (None, 0, length) or not 0 <= start <= len(content) - length:
             raise ValueError(
                 f"it needs {length} bytes, but the model points to {tensor.length or length}"
@@ -96,6 +96,11 @@ class WeightReader:
                 raise errors.NoSuchFile(f"cannot read {path}: {failure.strerror}") from failure
             refuse_lfs_pointer(self._files[path], str(path))
         return self._files[path]
+
+
+def _bytes_needed(tensor: ir.TensorProtocol) -> int:
+    """`nbytes` goes through a float, which an absurd shape overflows."""
+    return (math.prod(tensor.shape.numpy()) * tensor.dtype.bitwidth + 7) // 8
 
 
 def to_array(tensor: ir.TensorProtocol) -> Array:
